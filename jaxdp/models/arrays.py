@@ -1,0 +1,107 @@
+"""Array operations shared by the forms and the solvers, written the way XLA runs fastest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+#: The default on a GPU is TF32, whose rounding the error bounds do not cover.
+HIGHEST = lax.Precision.HIGHEST
+
+
+def on_cpu() -> bool:
+    """Whether programs are tuned for a CPU. Either tuning is correct on every backend."""
+    return jax.default_backend() == "cpu"
+
+
+def working_dtype() -> np.dtype:
+    """float64 if JAX has 64-bit types enabled, else float32."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def unit_roundoff(dtype: Any) -> float:
+    """Half the machine epsilon: the largest relative error of one operation."""
+    return float(jnp.finfo(dtype).eps) / 2
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_array(value: Any, name: str) -> Any:
+    """A numeric array. Concrete input stays concrete, also inside `jit`."""
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a number or a rectangular array of numbers") from error
+    if array.dtype.kind not in "biuf":
+        found = repr(value) if array.size < 5 else f"an array of {array.dtype}"
+        raise ValueError(f"{name} must hold real numbers, not {found}")
+    return array
+
+
+def as_floats(value: Any, name: str) -> Any:
+    """A floating-point array, in the precision that it came in if it had one."""
+    array = as_array(value, name)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(working_dtype())
+
+
+def as_indices(value: Any, name: str) -> Any:
+    """An integer array in which an index too large for 32 bits stays out of range."""
+    array = as_array(value, name)
+    if array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integer indices, not {array.dtype}")
+    if array.dtype.itemsize > 4:
+        array = array.clip(-1 if array.dtype.kind == "i" else 0, np.iinfo(np.int32).max)
+    return array.astype(np.int32) if array.dtype != np.int32 else array
+
+
+def take(array: Array, index: Any) -> Array:
+    """`array[index]` for indices known to be in range."""
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def pick(table: Array, actions: Array) -> Array:
+    """`table[actions[s], s]` for a table `[A, S]`."""
+    count = table.shape[1]
+    return take(table.reshape(-1), actions * count + jnp.arange(count, dtype=actions.dtype))
+
+
+@jax.custom_jvp
+def patch(array: Array, good: Array) -> Array:
+    """Zero the entries that are not `good`, but let derivatives through.
+
+    A bad entry then cannot spoil other members of a batch, and the NaN derivative of its
+    own failed solve still reaches it.
+    """
+    return jnp.where(good, array, 0)
+
+
+patch.defjvp(lambda primals, tangents: (patch(*primals), tangents[0]))
+
+
+def reduce_together(
+    *, least: Sequence[Array] = (), most: Sequence[Array] = (), total: Sequence[Array] = ()
+) -> Sequence[Array]:
+    """Minima, maxima and sums of equally long vectors, in that order, from one pass."""
+    vectors = (*least, *most, *total)
+    steps: list[Callable[[Array, Array], Array]] = [lax.min] * len(least)
+    steps += [lax.max] * len(most) + [lax.add] * len(total)
+    starts = [np.inf] * len(least) + [-np.inf] * len(most) + [0] * len(total)
+    return lax.reduce(
+        vectors,
+        tuple(np.array(start, v.dtype) for start, v in zip(starts, vectors, strict=True)),
+        lambda a, b: tuple(step(x, y) for step, x, y in zip(steps, a, b, strict=True)),
+        (0,),
+    )
+
+
+def norm(vector: Array) -> Array:
+    """The largest magnitude; NaN if there is one."""
+    low, high = reduce_together(least=[vector], most=[vector])
+    return jnp.maximum(-low, high)

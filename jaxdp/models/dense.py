@@ -1,0 +1,49 @@
+"""Transitions as one array."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.models.arrays import HIGHEST, take
+from jaxdp.models.form import Form, check_successor_shape, draw, normalise_rows
+
+
+class Dense(Form):
+    """`probabilities[s, a, t]`, the chance that action `a` leads from state `s` to `t`."""
+
+    probabilities: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.probabilities.shape[0], self.probabilities.shape[1]
+
+    @property
+    def terms(self) -> Any:
+        # Adding a zero is exact, so only the fullest row's other entries count.
+        return (self.probabilities != 0).sum(-1, dtype=jnp.int32).max()
+
+    def expect(self, values: Array) -> Array:
+        rows = self.probabilities.reshape(-1, values.size)
+        return jnp.dot(rows, values, precision=HIGHEST).reshape(self.shape)
+
+    def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
+        probabilities, totals = normalise_rows(self.probabilities, used)
+        return Dense(probabilities), totals
+
+    def restrict(self, policy: Array) -> Form:
+        states = jnp.arange(self.shape[0], dtype=policy.dtype)
+        return Dense(take(self.probabilities, (states, policy))[:, None])
+
+    def expect_at(self, values: Array, state: Array) -> Array:
+        return jnp.dot(take(self.probabilities, state), values, precision=HIGHEST)
+
+    def average(self, amounts: Array) -> Array:
+        check_successor_shape(amounts, self.probabilities.shape)
+        return (self.probabilities * amounts).sum(-1)
+
+    def largest(self, values: Array) -> Array:
+        return jnp.where(self.probabilities > 0, values[None, None], -jnp.inf).max(-1)
+
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+        return draw(key, take(self.probabilities, (state, action))), False

@@ -1,0 +1,331 @@
+"""The model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxdp.models import policy as policies
+from jaxdp.models import validation
+from jaxdp.models.arrays import as_array, is_traced, pick, working_dtype
+from jaxdp.models.dense import Dense
+from jaxdp.models.labels import Labels, Space
+from jaxdp.models.limits import check_table
+from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.record import Record, static
+from jaxdp.models.status import Status, flag
+from jaxdp.models.validation import Facts, Findings, Raw
+
+
+class MDP(Record):
+    """A finite Markov decision process with `S` states and `A` actions, as a pytree of arrays.
+
+    Args:
+        transitions: An array `[S, A, S]`, or a `Sparse`, `Factored` or other `Form`.
+        rewards: `[S]`, `[S, A]`, or one for each successor. They are maximised; -inf forbids.
+        discount: From 0 to 1. Only `solve_average` works without one.
+        allowed: A mask `[S, A]`. A forbidden pair's row and reward are ignored.
+        terminal: A mask `[S]` of states that are worth their `terminal_values`.
+        states: A shape, or a dict from axis name to labels. Results take this shape.
+        actions: Labels `[A]` or `[A, k]`.
+        metrics: Other amounts a step, by name: each `[S, A]`, or a `jax.tree_util.Partial` that
+            returns such an array when it is needed.
+        continuing: A promise that a traced discount is below 1, which keeps the code for
+            discount 1 out of compiled programs.
+
+    Raises:
+        ValueError: For a bad model. If its numbers are traced, `solve` reports a status instead.
+    """
+
+    pairs: Pairs
+    facts: Facts
+    discount: Any
+    space: Space
+    action_labels: Labels
+    lazy_metrics: dict[str, Partial]
+    continuing: bool = static()
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: Any = None,
+        *,
+        allowed: Any = None,
+        terminal: Any = None,
+        terminal_values: Any = 0.0,
+        states: Any = None,
+        actions: Any = None,
+        metrics: Mapping[str, Any] | None = None,
+        continuing: bool = False,
+    ) -> None:
+        form = validation.as_form(transitions)
+        num_states, num_actions = form.shape
+        space = Space.of(num_states if states is None else states)
+        labels = Labels.of(num_actions if actions is None else actions, "actions")
+        if (space.size, len(labels)) != form.shape:
+            raise ValueError(
+                f"the transitions have {num_states} states and {num_actions} actions, "
+                f"but the labels have {space.size} and {len(labels)}"
+            )
+        stored = sum(np.size(leaf) for leaf in jax.tree.leaves(form)) / (num_states * num_actions)
+        size = (stored + 1) * working_dtype().itemsize
+        check_table(num_states, num_actions, size, "use a form that stores less, or from_function")
+        if as_array(terminal_values, "terminal_values").ndim:
+            terminal_values = validation.by_state(terminal_values, "terminal_values", space)
+        raw = Raw(
+            form.placed(space.shape),
+            validation.as_rewards(rewards, form.shape),
+            validation.as_mask(allowed, "allowed", space, num_actions),
+            validation.as_mask(terminal, "terminal", space),
+            terminal_values,
+        )
+        table, facts = _prepare(raw)
+        if not is_traced(facts.fault) and facts.fault:
+            hint = validation.order_hint(form.probabilities) if isinstance(form, Dense) else ""
+            raise ValueError(validation.explain(_findings(raw), space, labels) + hint)
+        self._assemble(table, facts, discount, space, labels, metrics, continuing)
+
+    def _assemble(
+        self,
+        pairs: Pairs,
+        facts: Facts,
+        discount: Any,
+        space: Space,
+        labels: Labels,
+        metrics: Mapping[str, Any] | None,
+        continuing: bool,
+    ) -> None:
+        if "reward" in (metrics or {}):
+            raise ValueError("a metric cannot be named 'reward', which long_run uses")
+        vars(self).update(
+            pairs=pairs,
+            facts=facts,
+            discount=validation.as_discount(discount, working_dtype()),
+            space=space,
+            action_labels=labels,
+            lazy_metrics={
+                name: metric
+                if isinstance(metric, Partial)
+                else Partial(jnp.asarray, validation.by_state(metric, name, space, len(labels)))
+                for name, metric in (metrics or {}).items()
+            },
+            continuing=continuing,
+        )
+
+    @staticmethod
+    def from_function(
+        step: Callable[[Any, Any, Any], tuple[Any, Any, Any]],
+        *,
+        states: Any,
+        actions: Any,
+        events: Any,
+        discount: Any = None,
+        allowed: Callable[[Any, Any], Any] | None = None,
+        terminal: Callable[[Any], Any] | None = None,
+        terminal_values: Any = 0.0,
+        metrics: Mapping[str, Any] | None = None,
+        continuing: bool = False,
+        store: bool | None = None,
+    ) -> "MDP":
+        """A model from `step(state, action, event) -> (next_state, reward, probability)`.
+
+        The functions are traced by JAX and speak in labels: a scalar for one axis, a tuple for
+        several. `actions` and `events` are a count, labels `[n]` or `[n, k]`, or a dict of axes
+        whose every combination is meant. `store` chooses between keeping a table of
+        `S * A * events` entries and recomputing it in blocks; by default it is kept if it fits.
+        """
+        from jaxdp.models.function import tabulate_function
+
+        pairs, facts, space, labels = tabulate_function(
+            step, allowed, terminal, terminal_values, states, actions, events, store
+        )
+        mdp = object.__new__(MDP)
+        mdp._assemble(pairs, facts, discount, space, labels, metrics, continuing)
+        return mdp
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the state space, which values and policies share."""
+        return self.space.shape
+
+    @property
+    def num_states(self) -> int:
+        return self.space.size
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.action_labels)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.facts.terms.dtype
+
+    @property
+    def states(self) -> dict[str, Any]:
+        """The labels along each axis of the state space."""
+        return dict(zip(self.space.names, (axis.array for axis in self.space.axes), strict=True))
+
+    @property
+    def actions(self) -> Any:
+        """The action labels, `[A]` or `[A, k]`."""
+        return self.action_labels.array
+
+    @property
+    def transitions(self) -> Any:
+        """The normalised transitions: an array `[S, A, S]` or a form."""
+        if not isinstance(self.pairs, Table):
+            raise AttributeError("this model recomputes its transitions; build it with store=True")
+        form = self.pairs.form
+        return form.probabilities if isinstance(form, Dense) else form
+
+    @property
+    def rewards(self) -> Array:
+        """Expected rewards `[S, A]`: -inf if forbidden, and a terminal state's value in its row."""
+        return self.pairs.map(lambda table: table.rewards).T
+
+    @property
+    def allowed(self) -> Array:
+        """The mask `[S, A]` of allowed actions."""
+        return self.pairs.map(lambda table: table.allowed).T
+
+    @property
+    def terminal(self) -> Array:
+        """The mask `[S]` of terminal states."""
+        terminal = self.pairs.terminal
+        return jnp.zeros(self.num_states, bool) if terminal is None else terminal
+
+    @property
+    def terminal_values(self) -> Array:
+        """`[S]`; 0 for a state that is not terminal."""
+        return jnp.where(self.terminal, self.pairs.map(lambda table: table.rewards.max(0)), 0)
+
+    @property
+    def metrics(self) -> dict[str, Array]:
+        """Each metric `[S, A]`."""
+        return {name: metric() for name, metric in self.lazy_metrics.items()}
+
+    def __repr__(self) -> str:
+        return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
+
+    def check_single(self) -> None:
+        """Raise `ValueError` if this is several models stacked along a leading axis."""
+        batch = np.shape(self.facts.fault) or np.shape(self.discount)
+        if batch:
+            raise ValueError(f"this is a stack of {batch} models; map over it with jax.vmap")
+
+    def replace(self, **changes: Any) -> "MDP":
+        """A checked copy with some of the constructor's arguments changed."""
+        self.check_single()
+        stale = self.dtype != working_dtype() and isinstance(self.pairs, Table)
+        if changes.keys() == {"discount"} and not stale:
+            return self._with(discount=validation.as_discount(changes["discount"], self.dtype))
+        current = {
+            "transitions": self.transitions,
+            "rewards": self.rewards,
+            "discount": self.discount,
+            "allowed": self.allowed,
+            "terminal": self.pairs.terminal,
+            "terminal_values": self.terminal_values,
+            "states": self.space,
+            "actions": self.action_labels,
+            "metrics": self.lazy_metrics,
+            "continuing": self.continuing,
+        }
+        mdp = MDP(**current | changes)
+        kept = mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, self.facts.fault))
+        if "rewards" not in changes and self.facts.cancelled is not None:
+            kept = kept._with(cancelled=self.facts.cancelled.astype(mdp.dtype))
+        return mdp._with(facts=kept)
+
+    def require(self, condition: Any, message: str) -> "MDP":
+        """Check a problem's parameters: raise `ValueError(message)` unless `condition` holds.
+
+        If the condition is traced, solving the returned model reports `INVALID_PARAMETER`.
+        """
+        if is_traced(condition):
+            fault = flag(~jnp.all(condition), Status.INVALID_PARAMETER, self.facts.fault)
+            return self._with(facts=self.facts._with(fault=fault))
+        if not np.all(condition):
+            raise ValueError(message)
+        return self
+
+    def action_index(self, labels: Any) -> Any:
+        """The index of each action label. An unknown one is an error, or -1 if it is traced."""
+        indices = self.action_labels.find(labels)
+        if not is_traced(indices) and (indices < 0).any():
+            unknown = np.asarray(labels)[np.asarray(indices) < 0][0]
+            known = np.array2string(np.asarray(self.actions), threshold=30, separator=", ")
+            raise ValueError(f"unknown action {unknown}; the actions are {' '.join(known.split())}")
+        return indices
+
+    def under(self, policy: Any) -> "MDP":
+        """The model with one action in each state, which follows `policy`.
+
+        `policy` is action indices in the state space's shape, probabilities with a last axis
+        of `A`, or a `Solution`.
+        """
+        return self.follow(policy)[0]
+
+    def follow(self, policy: Any) -> tuple["MDP", policies.Choice]:
+        """`under(policy)`, and the policy as checked."""
+        self.check_single()
+        policy = policies.policy_array(policy, self.space, self.num_actions)
+        chain, choice, invalid = _under(self._with(discount=None), policy)
+        if not is_traced(invalid) and invalid:
+            message = policies.explain(choice.invalid, policy, self.space, self.action_labels)
+            raise ValueError(message)
+        return chain._with(discount=self.discount), choice
+
+
+@jax.jit
+def _prepare(raw: Raw) -> tuple[Table, Facts]:
+    table, findings = validation.tabulate(raw, raw.form.shape[0])
+    return table, validation.summarise(table, findings)
+
+
+@jax.jit
+def _findings(raw: Raw) -> Findings:
+    return validation.tabulate(raw, raw.form.shape[0])[1]
+
+
+@jax.jit
+def _under(mdp: MDP, policy: Array) -> tuple[MDP, policies.Choice, Array]:
+    choice = policies.choose(mdp.pairs, mdp.space, policy, mdp.dtype)
+    invalid = choice.invalid.any()
+    facts = mdp.facts
+    facts = facts._with(
+        fault=jnp.where(facts.fault, facts.fault, flag(invalid, Status.INVALID_POLICY))
+    )
+    if choice.actions.ndim == 2:
+        cancelled = jax.lax.stop_gradient(mdp.pairs.map(_cancelled, choice.actions).max())
+        facts = facts._with(
+            terms=facts.terms + mdp.num_actions + 1,
+            cancelled=cancelled if facts.cancelled is None else cancelled + facts.cancelled,
+        )
+    chain = mdp._with(
+        pairs=mdp.pairs.under(choice.actions),
+        facts=facts,
+        action_labels=Labels(None, range(1)),
+        lazy_metrics={
+            name: Partial(_metric_under, metric, choice.actions)
+            for name, metric in mdp.lazy_metrics.items()
+        },
+    )
+    return chain, choice, invalid
+
+
+def _cancelled(table: Table, weights: Array) -> Array:
+    terms = weights * jnp.where(table.allowed, table.rewards, 0)
+    return 2 * jnp.minimum(terms.clip(min=0).sum(0), (-terms).clip(min=0).sum(0))
+
+
+def _metric_under(metric: Partial, choice: Array) -> Array:
+    table = metric().T
+    if choice.ndim == 1:
+        return pick(table, choice)[:, None]
+    return (choice * jnp.where((choice > 0) | jnp.isfinite(table), table, 0)).sum(0)[:, None]

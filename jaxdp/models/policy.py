@@ -1,0 +1,81 @@
+"""Reading a `policy` argument."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdp.models.arrays import as_array, pick
+from jaxdp.models.form import normalise_rows
+from jaxdp.models.labels import Labels, Space
+from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.validation import row_tolerance
+
+
+class Choice(NamedTuple):
+    """A policy that is safe to compute with, and the states `[S]` where the given one was not."""
+
+    #: Indices `[S]`, or weights `[A, S]`.
+    actions: Array
+    invalid: Array
+
+    @property
+    def likeliest(self) -> Array:
+        if self.actions.ndim == 1:
+            return self.actions
+        return self.actions.argmax(0).astype(jnp.int32)
+
+
+def policy_array(policy: Any, space: Space, num_actions: int) -> Any:
+    """The indices or probabilities of a policy, which may be a `Solution`."""
+    if hasattr(policy, "log_probabilities"):
+        soft = policy.log_probabilities is not None
+        policy = policy.probabilities if soft else policy.policy
+    policy = as_array(policy, "policy")
+    if policy.shape not in ((), space.shape, (*space.shape, num_actions)):
+        raise ValueError(
+            f"a policy is action indices of shape {space.shape} or probabilities of shape "
+            f"{(*space.shape, num_actions)}, not {policy.shape}"
+        )
+    return policy
+
+
+def choose(pairs: Pairs, space: Space, policy: Array, dtype: Any) -> Choice:
+    """Check what `policy_array` returned. What it says of a terminal state is ignored."""
+    states, actions = pairs.shape
+    if policy.ndim > len(space.shape):
+        given = policy.reshape(states, actions).T
+        return pairs.map(lambda table, part: _weights(table, part, dtype), given)
+    return pairs.map(_indices, jnp.broadcast_to(policy, space.shape).reshape(-1))
+
+
+def _indices(table: Table, given: Array) -> Choice:
+    indices = jnp.clip(given.astype(jnp.int32), 0, table.shape[1] - 1)
+    valid = (indices == given) & (pick(table.rewards, indices) > -jnp.inf)
+    if table.terminal is not None:
+        indices = jnp.where(valid, indices, table.allowed.argmax(0).astype(jnp.int32))
+    return Choice(indices, table.if_terminal(False, ~valid))
+
+
+def _weights(table: Table, given: Array, dtype: Any) -> Choice:
+    tolerance = row_tolerance(table.shape[1], given)
+    given = table.if_terminal(table.allowed, given.astype(dtype))
+    weights, totals = normalise_rows(given.T, jnp.ones(table.shape[0], bool))
+    valid = (jnp.abs(totals - 1) <= tolerance) & (table.allowed | (weights.T == 0)).all(0)
+    return Choice(weights.T, table.if_terminal(False, ~valid))
+
+
+def explain(invalid: Any, policy: Any, space: Space, actions: Labels) -> str:
+    """Name the first state at which a concrete policy is invalid."""
+    state = int(np.argmax(invalid))
+    where = f"the policy at {space.describe(state)}"
+    if policy.ndim > len(space.shape):
+        return f"{where} must have probabilities that sum to 1, and none on a forbidden action"
+    index = np.broadcast_to(policy, space.shape).flat[state]
+    if index in range(len(actions)):
+        return f"{where} takes action {actions.describe(int(index))}, which is forbidden there"
+    return (
+        f"{where} is {index}, but action indices run from 0 to {len(actions) - 1}; "
+        "mdp.action_index turns labels into indices"
+    )

@@ -1,0 +1,49 @@
+"""Frozen dataclasses that are pytrees."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(**options: Any) -> Any:
+    """Declare a field as structure: hashable, never traced, one compilation for each value."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+class Record:
+    """A subclass's annotated fields are its leaves, apart from those declared `static`.
+
+    Unlike `jax.tree_util.register_dataclass`, unflattening never calls `__init__`, so a
+    constructor can check and convert its arguments once.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        leaves = [field.name for field in fields if field.name not in fixed]
+        keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
+        names = leaves + fixed
+
+        def flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
+            held = vars(record)
+            return [held[name] for name in leaves], tuple([held[name] for name in fixed])
+
+        def flatten_with_keys(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
+            children, structure = flatten(record)
+            return list(zip(keys, children, strict=True)), structure
+
+        def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
+            record = object.__new__(cls)
+            vars(record).update(zip(names, (*children, *structure), strict=True))
+            return record
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with some fields changed, unchecked."""
+        record = object.__new__(type(self))
+        vars(record).update(vars(self), **changes)
+        return record

@@ -1,0 +1,132 @@
+"""Transitions as a list of successors for each pair."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.models.arrays import as_array, as_floats, as_indices, on_cpu, take
+from jaxdp.models.form import Form, check_successor_shape, draw, normalise_rows
+
+#: XLA's CPU backend stores a whole gather before it reduces it, but fuses a written-out sum,
+#: which is three times as fast. Past this width the longer compilation is not worth it.
+_UNROLL_LIMIT = 128
+
+
+class Sparse(Form):
+    """Pair `(s, a)` leads to `successors[s, a, k]` with chance `probabilities[s, a, k]`.
+
+    Repeated successors add up. `ends[s, a, k]` marks a transition that ends the episode: its
+    reward counts and its successor's value does not.
+    """
+
+    successors: Array
+    probabilities: Array
+    ends: Array | None
+
+    def __init__(self, successors: Any, probabilities: Any, ends: Any = None) -> None:
+        arrays = {
+            "successors": as_indices(successors, "successors"),
+            "probabilities": as_floats(probabilities, "probabilities"),
+            "ends": None if ends is None else as_array(ends, "ends").astype(bool),
+        }
+        shapes = {name: array.shape for name, array in arrays.items() if array is not None}
+        shape = shapes["successors"]
+        if len(shape) != 3 or 0 in shape or set(shapes.values()) != {shape}:
+            raise ValueError(f"Sparse takes arrays of one shape [S, A, K], not {shapes}")
+        vars(self).update(arrays)
+
+    @staticmethod
+    def from_scipy(matrix: Any, num_actions: int) -> "Sparse":
+        """From a SciPy sparse matrix `[S * A, S]` whose row `s * A + a` is pair `(s, a)`.
+
+        Memory follows the number of non-zeros, however uneven the rows are.
+        """
+        from jaxdp.models.ragged import from_scipy
+
+        return from_scipy(matrix, num_actions)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.successors.shape[0], self.successors.shape[1]
+
+    @property
+    def terms(self) -> Any:
+        return self.successors.shape[2]
+
+    @property
+    def _continuing(self) -> Array:
+        if self.ends is None:
+            return self.probabilities
+        return jnp.where(self.ends, 0, self.probabilities)
+
+    def expect(self, values: Array) -> Array:
+        return _expect(self.successors, self._continuing, values)
+
+    def strays(self, count: int) -> Any:
+        outside = (self.successors < 0) | (self.successors >= count)
+        return (outside & (self._continuing != 0)).any(-1)
+
+    def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
+        probabilities, totals = normalise_rows(self.probabilities, used)
+        successors = jnp.clip(self.successors, 0, count - 1)
+        return self._with(successors=successors, probabilities=probabilities), totals
+
+    def ending(self) -> Array | None:
+        return None if self.ends is None else jnp.where(self.ends, self.probabilities, 0).sum(-1)
+
+    def _rows(self, select: Callable[[Array], Array]) -> "Sparse":
+        ends = None if self.ends is None else select(self.ends)
+        return Sparse(select(self.successors), select(self.probabilities), ends)
+
+    def restrict(self, policy: Array) -> Form:
+        states, actions = self.shape
+        rows = jnp.arange(states, dtype=policy.dtype) * actions + policy
+        return self._rows(lambda array: take(array.reshape(states * actions, 1, -1), rows))
+
+    def expect_at(self, values: Array, state: Array) -> Array:
+        row = self._rows(lambda array: take(array, state)[None])
+        return (row._continuing * take(values, row.successors)).sum(-1)[0]
+
+    def average(self, amounts: Array) -> Array:
+        check_successor_shape(amounts, self.successors.shape)
+        return (self.probabilities * amounts).sum(-1)
+
+    def largest(self, values: Array) -> Array:
+        def possible(successors: Array, probabilities: Array) -> Array:
+            return jnp.where(probabilities > 0, take(values, successors), -jnp.inf)
+
+        return _fold(possible, jnp.maximum, self.successors, self._continuing)
+
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+        slot = (state, action, draw(key, take(self.probabilities, (state, action))))
+        return take(self.successors, slot), self.ends is not None and take(self.ends, slot)
+
+
+def _fold(
+    term: Callable[[Array, Array], Array], combine: Any, successors: Array, probabilities: Array
+) -> Array:
+    """Combine `term(successors, probabilities)` along the last axis."""
+    width = successors.shape[-1]
+    if width > _UNROLL_LIMIT or not on_cpu():
+        return combine.reduce(term(successors, probabilities), axis=-1)
+    return functools.reduce(
+        combine, (term(successors[..., k], probabilities[..., k]) for k in range(width))
+    )
+
+
+@jax.custom_jvp
+@jax.jit
+def _expect(successors: Array, probabilities: Array, values: Array) -> Array:
+    return _fold(lambda to, chance: chance * take(values, to), jnp.add, successors, probabilities)
+
+
+# Written whole, so that the transpose is one scatter and not one for each slot.
+_expect.defjvps(
+    None,  # type: ignore[arg-type]
+    lambda change, _, to, chances, values: (change * take(values, to)).sum(-1),
+    lambda change, _, to, chances, values: (chances * take(change, to)).sum(-1),
+)

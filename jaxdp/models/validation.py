@@ -1,0 +1,220 @@
+"""From the arrays that a user gives to a `Table` that is safe to compute with.
+
+Every model takes this one path, whole or a block at a time, traced or not.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdp.models.arrays import as_array, as_floats, is_traced, patch, unit_roundoff, working_dtype
+from jaxdp.models.dense import Dense
+from jaxdp.models.form import Form
+from jaxdp.models.labels import Labels, Space
+from jaxdp.models.pairs import Table
+from jaxdp.models.record import Record
+from jaxdp.models.status import Status, flag
+
+ROW_TOLERANCE = 1e-5
+
+
+class Raw(NamedTuple):
+    """A model's arrays as given: state axis first, values unchecked."""
+
+    form: Form
+    rewards: Array
+    allowed: Array | None
+    terminal: Array | None
+    terminal_values: Any
+
+
+class Findings(NamedTuple):
+    """What checking found for each pair, `[A, S]`."""
+
+    faults: Array
+    totals: Array
+    #: For rewards that are averages: how much of their terms' magnitude cancelled.
+    cancelled: Array | None
+
+
+class Facts(Record):
+    """What the solvers need to know about a whole model. All are scalars."""
+
+    #: A `Status`; 0 if the model is valid.
+    fault: Array
+    #: The most products added up in one expectation, in the model's floating-point type.
+    terms: Array
+    #: The largest of `Findings.cancelled`; None if no reward is an average.
+    cancelled: Array | None
+    #: Whether an episode can end; None if the model has no means to.
+    episodic: Array | None
+
+
+def row_tolerance(terms: Any, *given: Any) -> Any:
+    """How far from 1 a row may sum, given the precision that it came in."""
+    kinds = [leaf.dtype for leaf in jax.tree.leaves(given) if leaf.dtype.kind == "f"]
+    roundoff = max(map(unit_roundoff, [working_dtype(), *kinds]))
+    return jnp.clip(terms * roundoff, ROW_TOLERANCE, 1e-3)
+
+
+def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
+    """Check and normalise some rows of a model with `count` states."""
+    dtype = working_dtype()
+    form = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, _arrays(raw.form))
+    rewards = jnp.asarray(raw.rewards, dtype)
+    if rewards.ndim == 1:
+        rewards = jnp.broadcast_to(rewards[:, None], form.shape)
+    by_successor = rewards.ndim == 3
+
+    offered = jnp.ones(form.shape[::-1], bool) if raw.allowed is None else raw.allowed.T
+    live = jnp.ones(form.shape[0], bool) if raw.terminal is None else ~raw.terminal
+    forbidding = (rewards == -jnp.inf).all(-1) if by_successor else rewards == -jnp.inf
+    used = offered & ~forbidding.T & live[None]
+    strays = jnp.transpose(form.strays(count))
+    form, totals = form.normalised(used.T, count)
+    totals = lax.stop_gradient(totals.T)
+
+    cancelled = None
+    if by_successor:
+        rewards, cancelled = _averaged(form, jnp.where(used.T[..., None], rewards, 0))
+        used &= -jnp.inf != rewards.T
+    rewards = rewards.T
+
+    tolerance = row_tolerance(form.terms, _arrays(raw.form))
+    faults = flag(~(rewards < jnp.inf), Status.INVALID_REWARD)
+    faults = flag(jnp.abs(totals - 1) > tolerance, Status.INVALID_ROW_SUM, faults)
+    faults = flag(jnp.isnan(totals), Status.INVALID_PROBABILITY, faults)
+    faults = flag(strays, Status.INVALID_SUCCESSOR, faults)
+    faults = jnp.where(used, faults, flag(live & ~used.any(0), Status.NO_ACTION)[None])
+    rewards = jnp.where(used, patch(rewards, jnp.isfinite(rewards)), -jnp.inf)
+
+    if raw.terminal is not None:
+        worth = jnp.broadcast_to(jnp.asarray(raw.terminal_values, dtype), live.shape)[None]
+        final = ~live[None] & (offered | ~offered.any(0, keepdims=True))
+        faults = flag(final & ~jnp.isfinite(worth), Status.INVALID_REWARD, faults)
+        rewards = jnp.where(final, patch(worth, jnp.isfinite(worth)), rewards)
+    return Table(raw.terminal, rewards, form), Findings(faults, totals, cancelled)
+
+
+def _arrays(form: Form) -> Form:
+    return jax.tree.map(jnp.asarray, form)
+
+
+def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
+    """Expected rewards `[S, A]` and their cancellation `[A, S]`. Impossible successors'
+    rewards are ignored, whatever they hold."""
+    finite = jnp.where(jnp.isfinite(rewards), rewards, 0)
+    mean = form.average(finite)
+    form, finite = lax.stop_gradient((form, finite))
+    cancelled = jnp.minimum(form.average(finite.clip(min=0)), form.average((-finite).clip(min=0)))
+
+    def possible(kind: Array) -> Array:
+        return form.average(kind.astype(rewards.dtype)) > 0
+
+    mean += jnp.where(possible(~(rewards < jnp.inf)), jnp.nan, 0)
+    return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), 2 * cancelled.T
+
+
+def summarise(table: Table, findings: Findings) -> Facts:
+    """The facts of these rows. Those of several blocks combine by their maximum."""
+    can_end = table.terminal is not None or table.form.ending() is not None
+    return Facts(
+        fault=findings.faults.max(),
+        terms=jnp.asarray(table.form.terms, table.rewards.dtype),
+        cancelled=None if findings.cancelled is None else findings.cancelled.max(),
+        episodic=(table.ending() > 0).any() if can_end else None,
+    )
+
+
+def explain(findings: Findings, space: Space, actions: Labels, first_state: int = 0) -> str:
+    """Name the first state and action that have the worst fault."""
+    faults = np.asarray(findings.faults).T
+    state, action = np.unravel_index(faults.argmax(), faults.shape)
+    status = Status(faults[state, action])
+    where = space.describe(first_state + int(state))
+    if status is Status.NO_ACTION:
+        return f"{where} is not terminal and has no allowed action"
+    cause = status.advice
+    if status is Status.INVALID_ROW_SUM:
+        cause = f"the probabilities sum to {findings.totals[action, state]:.8g}, not 1"
+    return f"{where}, action {actions.describe(int(action))}: {cause}"
+
+
+def as_form(transitions: Any) -> Form:
+    if isinstance(transitions, Form):
+        return transitions
+    if hasattr(transitions, "tocsr"):
+        raise ValueError("pass a SciPy sparse matrix as Sparse.from_scipy(matrix, num_actions)")
+    tensor = as_floats(transitions, "transitions")
+    shape = tensor.shape
+    if len(shape) != 3 or shape[0] != shape[2] or tensor.size == 0:
+        message = f"transitions must have shape [S, A, S], not {shape}"
+        raise ValueError(message + (order_hint(tensor) if len(shape) == 3 else ""))
+    return Dense(tensor)
+
+
+def order_hint(tensor: Any) -> str:
+    """Advice for a tensor whose axes seem to be in another order; empty if they do not."""
+    first, second, third = tensor.shape
+
+    def sums_to_one(axis: int) -> bool:
+        return not is_traced(tensor) and np.allclose(np.sum(tensor, axis), 1, atol=1e-3)
+
+    if second == third != first and sums_to_one(1) and not sums_to_one(2):
+        order, axes = "[A, next S, S]", (2, 0, 1)
+    elif second == third != first:
+        order, axes = "[A, S, S], as in pymdptoolbox", (1, 0, 2)
+    elif first == second and (first != third or sums_to_one(1)):
+        order, axes = "[S, next S, A]", (0, 2, 1)
+    elif first == third and sums_to_one(0):
+        order, axes = "[next S, A, S]", (2, 1, 0)
+    else:
+        return ""
+    return f"; the axes seem to be in the order {order}: pass transitions.transpose{axes}"
+
+
+def as_rewards(rewards: Any, shape: tuple[int, int]) -> Any:
+    rewards = as_array(rewards, "rewards")
+    if not 1 <= rewards.ndim <= 3 or rewards.shape[:2] != shape[: rewards.ndim]:
+        swapped = "; their first two axes seem swapped" if rewards.shape[:2] == shape[::-1] else ""
+        raise ValueError(
+            f"rewards must have shape [S], [S, A] or [S, A, successors] with (S, A) = {shape}, "
+            f"not {rewards.shape}{swapped}"
+        )
+    return rewards
+
+
+def by_state(value: Any, name: str, space: Space, *trailing: int) -> Any:
+    """An array whose leading axes are the state space's, flat or not, made flat."""
+    array = as_array(value, name)
+    flat = (space.size, *trailing)
+    if array.shape not in (flat, (*space.shape, *trailing)):
+        raise ValueError(f"{name} must have shape {flat}, not {array.shape}")
+    return array.reshape(flat)
+
+
+def as_mask(value: Any, name: str, space: Space, *trailing: int) -> Any:
+    if value is None:
+        return None
+    mask = by_state(value, name, space, *trailing)
+    if mask.dtype != bool and not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"{name} must be a mask of booleans, not a list of indices")
+    return mask.astype(bool)
+
+
+def as_discount(discount: Any, dtype: Any) -> Any:
+    """A scalar of the model's type. A concrete one stays concrete, so that `solve` can leave
+    the code for discount 1 out of its program."""
+    if discount is None:
+        return None
+    discount = as_array(discount, "discount")
+    if discount.ndim:
+        raise ValueError(f"discount must be a scalar, not {discount.shape}; use vmap or sweep")
+    if is_traced(discount):
+        return discount.astype(dtype)
+    if not 0 <= float(discount) <= 1:
+        raise ValueError(f"discount must be between 0 and 1, not {discount}")
+    return np.asarray(discount, dtype)

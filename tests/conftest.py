@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import jax
+import pytest
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def float32(float64):
+    """JAX's default precision."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture
+def reference():
+    """Loads other people's full answers, which are not part of the repository, or skips."""
+
+    def load(name):
+        path = REFERENCE / f"{name}.json"
+        if not path.exists():
+            pytest.skip(f"{path.name} is not here")
+        return json.loads(path.read_text("utf-8"))
+
+    return load
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry at every compilation."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,31 @@
+"""Small tools that the tests share."""
+
+import numpy as np
+
+import jaxdp
+
+METHODS = {
+    "default": None,
+    "value": jaxdp.ValueIteration(),
+    "in_place": jaxdp.ValueIteration(in_place=True),
+    "policy": jaxdp.PolicyIteration(),
+    "modified": jaxdp.ModifiedPolicyIteration(),
+}
+
+
+def error(solution, truth):
+    values = np.asarray(solution.values, np.float64)
+    return np.abs(values - np.reshape(truth, values.shape)).max()
+
+
+def assert_certified(solution, truth, tol=1e-6, oracle_error=1e-13):
+    """The bound meets `tol` and is true, up to the oracle's own relative error."""
+    assert solution.converged
+    assert solution.error_bound <= tol
+    assert error(solution, truth) <= solution.error_bound + oracle_error * np.abs(truth).max()
+
+
+def as_sparse(P):
+    """The same rows, with the successors in reverse order."""
+    successors = np.broadcast_to(np.arange(len(P))[::-1], P.shape)
+    return jaxdp.Sparse(successors, P[..., ::-1])
