@@ -1,0 +1,217 @@
+"""Jack's car rental: Sutton and Barto's Example 4.2 and Exercise 4.7, for any fleet."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxdp.models import MDP, Factored, static
+from jaxdp.models.arrays import HIGHEST, take
+from jaxdp.models.limits import check_count, check_table
+from jaxdp.models.record import Record
+from jaxdp.problems.distributions import Counts, histogram, poisson
+from jaxdp.problems.fleet_moves import Routes, as_routes, moves
+from jaxdp.problems.parameters import Numbers, one_of, sizes, whole
+
+_SMALLER = "lower max_cars or max_move"
+
+
+@sizes("max_cars", "max_move", "routes")
+def car_rental(
+    max_cars: Any = 20,
+    max_move: int = 5,
+    requests: Any = (3, 4),
+    returns: Any = (3, 2),
+    price: Any = 10.0,
+    move_cost: Any = 2.0,
+    discount: Any = 0.9,
+    free_moves: Any = 0,
+    parking_limit: Any = 10,
+    parking_cost: Any = 0.0,
+    overflow: str = "forbid",
+    routes: Any = None,
+    request_pmf: Any = None,
+    return_pmf: Any = None,
+) -> MDP:
+    """Move cars between lots overnight; by day each lot rents from its stock, then gets returns.
+
+    A state is the number of cars at each lot. With two lots, `mdp.actions` counts the cars moved
+    from the first to the second; with more, it is `[A, lots]`, the cars that each lot gains, by
+    the cheapest way along the routes. The metrics are "rented", "lost" and "moved".
+
+    Args:
+        max_cars: Capacity, for all lots or for each. Returns above it vanish.
+        max_move: The most cars a night on each route.
+        requests: The Poisson mean at each lot. Its length sets the number of lots.
+        returns: Likewise.
+        price: Income for a rental, at all lots or at each.
+        move_cost: Cost for a car, on all routes or on each.
+        discount: From 0 to 1.
+        free_moves: Cars a night that go free along the first route, from its first lot.
+        parking_limit: A lot that holds more cars than this after the move pays `parking_cost`.
+        parking_cost: For all lots or for each, like the limit.
+        overflow: A move that would overfill a lot is forbidden ("forbid"), or is paid for
+            and loses the extra cars ("discard").
+        routes: Pairs of lots, numbered from 0, that cars can move between; by default all.
+        request_pmf: Counts or probabilities of 0, 1, 2, ... requests, in place of the Poisson
+            law: one histogram for all lots, or one for each.
+        return_pmf: Likewise.
+    """
+    given = [
+        _per_lot(request_pmf, 2) if request_pmf is not None else _per_lot(requests, 1),
+        _per_lot(return_pmf, 2) if return_pmf is not None else _per_lot(returns, 1),
+        _per_lot(max_cars, 1),
+    ]
+    lots = next((count for count in given if count is not None), 2)
+    if lots == 0 or any(count not in (None, lots) for count in given):
+        found = ", ".join("any" if count is None else str(count) for count in given)
+        raise ValueError(f"requests, returns and max_cars must agree on the lots, not {found}")
+    capacities = max_cars if given[2] else [max_cars] * lots
+    fleet = _Fleet(
+        tuple(whole(capacity, "max_cars") + 1 for capacity in capacities),
+        whole(max_move, "max_move"),
+        as_routes(routes, lots),
+        one_of(overflow, "overflow", ("forbid", "discard")) == "discard",
+    )
+    check_count(math.prod(fleet.shape), "states", _SMALLER)
+    check_table(max(fleet.shape), max(fleet.shape), 40, _SMALLER)
+    check_table(math.prod(fleet.shape), len(fleet.moves().net), 12, _SMALLER)
+
+    numbers, each_lot = Numbers(), (lots, "lots")
+
+    def daily(means: Any, histograms: Any, name: str) -> Any:
+        if histograms is None:
+            return numbers.real(means, f"{name}s", 0, each=each_lot)
+        rows = histograms if _per_lot(histograms, 2) else [histograms] * lots
+        return tuple(numbers.histogram(row, f"{name}_pmf") for row in rows)
+
+    rates = _Rates(
+        daily(requests, request_pmf, "request"),
+        daily(returns, return_pmf, "return"),
+        numbers.real(price, "price", each=each_lot),
+        numbers.real(move_cost, "move_cost", each=(len(fleet.routes), "routes")),
+        numbers.real(free_moves, "free_moves", 0),
+        numbers.real(parking_limit, "parking_limit", each=each_lot),
+        numbers.real(parking_cost, "parking_cost", each=each_lot),
+    )
+    mdp = _build(fleet, rates)
+    metrics = {name: Partial(metric, fleet, rates) for name, metric in _METRICS.items()}
+    return numbers.finish(mdp._with(lazy_metrics=metrics), discount)
+
+
+def _per_lot(value: Any, rank: int) -> int | None:
+    """How many lots a parameter lists, or None if it is one entry for all of them."""
+    inner = value
+    for _ in range(rank):
+        if not (isinstance(inner, list | tuple) or np.ndim(inner)):
+            return None
+        if len(inner) == 0:
+            return 0
+        inner = inner[0] if isinstance(inner, list | tuple) else np.empty(np.shape(inner)[1:])
+    return len(value)
+
+
+class _Rates(NamedTuple):
+    #: Poisson means `[lots]`, or a tuple of histograms.
+    requests: Any
+    returns: Any
+    price: Array
+    move_cost: Array
+    free_moves: Array
+    parking_limit: Array
+    parking_cost: Array
+
+
+class _Fleet(Record):
+    shape: tuple[int, ...] = static()
+    max_move: int = static()
+    routes: Routes = static()
+    discard: bool = static()
+
+    def moves(self) -> Any:
+        return moves(self.routes, len(self.shape), self.max_move)
+
+    def overnight(self) -> tuple[Array, Array]:
+        """The morning's flat state `[A, S]` after each move, and whether the move is allowed."""
+        net = self.moves().net
+        evening = jnp.unravel_index(jnp.arange(math.prod(self.shape), dtype=jnp.int32), self.shape)
+        morning, allowed = jnp.int32(0), jnp.array(True)
+        for lot, size in enumerate(self.shape):
+            cars = evening[lot][None] + net[:, lot, None]
+            allowed &= (cars >= 0) & (self.discard | (cars < size))
+            morning = morning * size + jnp.clip(cars, 0, size - 1)
+        return morning, allowed
+
+    def summed(self, by_lot: list[Array]) -> Array:
+        """`[A, S]`: the sum over the lots of an amount that depends on the morning's cars."""
+        grid = sum(jax.lax.broadcast_in_dim(x, self.shape, (lot,)) for lot, x in enumerate(by_lot))
+        return take(jnp.ravel(grid), self.overnight()[0])
+
+    def counts(self, law: Any) -> list[Counts]:
+        make = histogram if isinstance(law, tuple) else poisson
+        return [make(law[lot], size) for lot, size in enumerate(self.shape)]
+
+    def cheapest(self, rates: _Rates) -> tuple[Array, Array]:
+        """The cost `[A]` of the cheapest way to make each move, and the cars that it moves."""
+        sent = self.moves().ways.astype(rates.move_cost.dtype)
+        first_route = np.arange(len(self.routes))[None, None] == 0
+        free = jnp.where(first_route & (sent > rates.free_moves), rates.free_moves, 0)
+        free = jnp.where(first_route & (sent > 0) & (sent <= rates.free_moves), sent, free)
+        costs = ((np.abs(sent) - free) * rates.move_cost[None, None]).sum(-1)
+        if costs.shape[1] == 1:
+            return costs[:, 0], jnp.abs(sent).sum(-1)[:, 0]
+        way = (jnp.arange(len(costs)), costs.argmin(-1))
+        return take(costs, way), take(jnp.abs(sent).sum(-1), way)
+
+
+@jax.jit
+def _build(fleet: _Fleet, rates: _Rates) -> MDP:
+    requests, returns = fleet.counts(rates.requests), fleet.counts(rates.returns)
+    days = [
+        jnp.dot(out.removed(), back.added(), precision=HIGHEST)
+        for out, back in zip(requests, returns, strict=True)
+    ]
+    profits = [
+        rates.price[lot] * requests[lot].met()
+        - jnp.where(
+            np.arange(size, dtype=days[0].dtype) > rates.parking_limit[lot],
+            rates.parking_cost[lot],
+            0,
+        )
+        for lot, size in enumerate(fleet.shape)
+    ]
+    morning, allowed = fleet.overnight()
+    rewards = fleet.summed(profits) - fleet.cheapest(rates)[0][:, None]
+    net = fleet.moves().net
+    return MDP(
+        Factored(morning.T, days),
+        rewards.T,
+        allowed=allowed.T,
+        states={f"lot_{lot + 1}": size for lot, size in enumerate(fleet.shape)},
+        actions=range(net[0, 1], net[-1, 1] + 1) if len(fleet.shape) == 2 else net,
+        continuing=True,
+    )
+
+
+@jax.jit
+def _rented(fleet: _Fleet, rates: _Rates) -> Array:
+    return fleet.summed([lot.met() for lot in fleet.counts(rates.requests)]).T
+
+
+@jax.jit
+def _lost(fleet: _Fleet, rates: _Rates) -> Array:
+    wanted = sum(lot.mean for lot in fleet.counts(rates.requests))
+    return jnp.maximum(wanted - _rented(fleet, rates), 0)
+
+
+@jax.jit
+def _moved(fleet: _Fleet, rates: _Rates) -> Array:
+    cars = fleet.cheapest(rates)[1]
+    return jnp.broadcast_to(cars, (math.prod(fleet.shape), len(cars)))
+
+
+_METRICS = {"rented": _rented, "lost": _lost, "moved": _moved}

@@ -1,0 +1,82 @@
+"""Distributions of counts, cut at a size with nothing dropped."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdp.models.arrays import HIGHEST, patch, unit_roundoff
+
+
+class Counts(NamedTuple):
+    """A random count `X`, for `k` in `0..n-1`."""
+
+    #: `[n]`: `P(X = k)`.
+    exactly: Array
+    #: `[n]`: `P(X >= k)`.
+    at_least: Array
+    mean: Array
+
+    def met(self) -> Array:
+        """`[n]`: `E min(X, k)`, the demand that a stock of `k` meets."""
+        return _running_sum(self.at_least.at[0].set(0), inclusive=True)
+
+    def removed(self) -> Array:
+        """`[n, n]`: from `k` to `max(k - X, 0)`."""
+        before, after = jnp.indices((self.exactly.size,) * 2, dtype=jnp.int32, sparse=True)
+        inside = jnp.where(after <= before, self.exactly[jnp.maximum(before - after, 0)], 0)
+        return jnp.where(after == 0, self.at_least[:, None], inside)
+
+    def added(self) -> Array:
+        """`[n, n]`: from `k` to `min(k + X, n - 1)`."""
+        return self.removed()[::-1, ::-1]
+
+
+def _running_sum(terms: Array, inclusive: bool) -> Array:
+    # A product with a triangle: for short vectors, several times as fast as `cumsum`.
+    triangle = jnp.tri(terms.size, k=0 if inclusive else -1, dtype=terms.dtype)
+    return jnp.dot(triangle, terms, precision=HIGHEST)
+
+
+def _with_tails(exactly: Array, positive: Array, mean: Array) -> Counts:
+    """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
+    tails = positive - _running_sum(exactly.at[0].set(0), inclusive=False)
+    return Counts(exactly, patch(tails, tails > 0).at[0].set(1), mean)
+
+
+def poisson(mean: Array, size: int) -> Counts:
+    """Accurate for any mean from 0 up, in float32 too.
+
+    The usual `k log(mean) - mean - log(k!)` cancels away its digits at large means, so this
+    works from the ratio of `k` to the mean. A series takes over where that ratio would overflow.
+    """
+    k = jnp.arange(size, dtype=mean.dtype)
+    tiny = mean < unit_roundoff(mean.dtype)
+    rate = jnp.where(tiny, 1, mean)
+    counted = jnp.maximum(k, 1)
+    near = counted > rate / 2
+    log_ratio = jnp.where(
+        near, jnp.log1p(jnp.where(near, counted - rate, 0) / rate), jnp.log(counted / rate)
+    )
+    general = jnp.exp(_log_peaks(size).astype(mean.dtype) + (k - rate) - k * log_ratio)
+    small = jnp.where(tiny, mean, 0)
+    series = jnp.select([k == 0, k == 1, k == 2], [1, small, small**2 / 2]) * jnp.exp(-small)
+    return _with_tails(jnp.where(tiny, series, general), -jnp.expm1(-mean), mean)
+
+
+def _log_peaks(size: int) -> np.ndarray:
+    """`log P(X = k)` at a mean of `k`; by Stirling's series once that is exact to float64."""
+    direct = [k * math.log(k) - k - math.lgamma(k + 1) if k else 0.0 for k in range(min(size, 16))]
+    k = np.arange(16.0, size)
+    series = np.polyval([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], k**-2) / k
+    return np.concatenate([direct, -np.log(2 * np.pi * k) / 2 - series])
+
+
+def histogram(counts: Array, size: int) -> Counts:
+    """From counts or probabilities of 0, 1, 2, ..., of any length."""
+    total = counts.sum()
+    chances = jnp.pad(counts / jnp.where(total > 0, total, 1), (0, max(size - counts.size, 0)))
+    mean = (chances * jnp.arange(chances.size, dtype=chances.dtype)).sum()
+    return Counts(chances[:size], jnp.cumsum(chances[::-1])[::-1][:size], mean)

@@ -1,0 +1,91 @@
+"""Reading a problem's parameters, whether concrete or traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdp.models.arrays import as_array, is_traced, patch, working_dtype
+from jaxdp.models.mdp import MDP
+
+F = TypeVar("F", bound=Callable[..., MDP])
+
+
+def sizes(*names: str) -> Callable[[F], F]:
+    """Declare the parameters that shape a problem's arrays, so that `sweep` never traces them."""
+
+    def declare(build: F) -> F:
+        build.static = names  # type: ignore[attr-defined]
+        return build
+
+    return declare
+
+
+def whole(value: Any, name: str, least: int = 0) -> int:
+    """A size."""
+    if type(value) is int and value >= least:
+        return value
+    if is_traced(value):
+        raise ValueError(f"{name} sets the size of the model, so it cannot be traced")
+    number = as_array(value, name)
+    if number.ndim or not least <= number < np.inf or number != int(number):
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value}")
+    return int(number)
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+    return value.lower()
+
+
+class Numbers:
+    """Converts parameters to one type, so that `3` and `3.0` share a compilation, and checks
+    their ranges: at once if they are concrete, and otherwise through the model's status."""
+
+    def __init__(self) -> None:
+        self.dtype = working_dtype()
+        self.valid: Any = True
+
+    def real(
+        self,
+        value: Any,
+        name: str,
+        least: float = -np.inf,
+        most: float = np.inf,
+        each: tuple[int, str] | None = None,
+    ) -> Any:
+        """A finite scalar; or, with `each=(n, noun)`, `[n]` from a scalar or from `n` numbers."""
+        number = as_array(value, name).astype(self.dtype)
+        if number.ndim and (each is None or number.shape != each[:1]):
+            several = f" or one for each of the {each[0]} {each[1]}" if each else ""
+            raise ValueError(f"{name} must be one number{several}, not of shape {number.shape}")
+        traced = is_traced(number)
+        if traced:
+            valid = (number >= least) & (number <= most) & jnp.isfinite(number)
+            self.valid &= valid.all()
+            number = patch(number, valid)
+        elif not all(least <= x <= most and abs(x) < np.inf for x in np.ravel(number).tolist()):
+            limits = f" from {least:g} " + ("up" if most == np.inf else f"to {most:g}")
+            wanted = "a finite number" + (limits if least > -np.inf else "")
+            raise ValueError(f"{name} must be {wanted}, not {np.asarray(value).tolist()}")
+        if each and not number.ndim:
+            return (jnp if traced else np).full(each[0], number)
+        return number
+
+    def histogram(self, value: Any, name: str) -> Any:
+        """Counts or probabilities `[n]` of 0, 1, 2, ..., not yet normalised."""
+        if as_array(value, name).ndim != 1:
+            raise ValueError(f"{name} must list the counts or probabilities of 0, 1, 2, ...")
+        counts = self.real(value, name, 0, each=(len(value), "counts"))
+        if is_traced(counts):
+            self.valid &= counts.sum() > 0
+        elif not counts.any():
+            raise ValueError(f"{name} must have a positive entry")
+        return counts
+
+    def finish(self, mdp: MDP, discount: Any) -> MDP:
+        """Give a model built under `jit` its discount, which thus stays concrete if it was."""
+        mdp = mdp.replace(discount=discount)
+        return mdp if self.valid is True else mdp.require(self.valid, "a parameter is out of range")

@@ -1,0 +1,1 @@
+"""Solvers: backups, the one loop, methods, bounds, linear solves and derivatives."""

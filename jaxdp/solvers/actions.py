@@ -1,0 +1,66 @@
+"""What a solution says about each action. Results have the policy's shape and a last axis of A."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.models.mdp import MDP
+from jaxdp.solvers import arguments
+from jaxdp.solvers.bellman import Bellman
+from jaxdp.solvers.solution import Solution
+
+
+def q_values(mdp: MDP, solution: Any) -> Array:
+    """`r + discount * E v`, and -inf for a forbidden action.
+
+    `solution` is a `Solution`, or values in the state space's shape. After `solve_average` the
+    result is `r - gain + E v`.
+    """
+    gain = getattr(solution, "gain", None)
+    arguments.check_model(mdp, needs_discount=gain is None)
+    values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)
+    timed = isinstance(solution, Solution) and values.shape != solution.policy.shape
+    if values.shape[timed:] != mdp.shape:
+        raise ValueError(f"the values have shape {values.shape}, but the states have {mdp.shape}")
+    return _q_values(mdp._with(lazy_metrics={}), values, gain)
+
+
+@jax.jit
+def _q_values(mdp: MDP, values: Array, gain: Array | None) -> Array:
+    if values.ndim > len(mdp.shape):
+        return jax.lax.map(lambda later: _q_values(mdp, later, gain), values[1:])
+    bellman = Bellman.of(mdp, discount=None if gain is None else 1)
+    flat = values.ravel().astype(mdp.dtype)
+    table = bellman.pairs.map(lambda table: bellman.action_values(table, flat))
+    failed = jnp.isnan(flat).any() | (mdp.facts.fault != 0)
+    table += jnp.where(failed, jnp.nan, 0) - (0 if gain is None else gain)
+    return table.T.reshape(*mdp.shape, -1)
+
+
+def optimal_actions(mdp: MDP, solution: Solution, tol: Any = None) -> Array:
+    """A mask of the actions whose value is within `tol` of the best; all False after a failure.
+
+    By default `tol` is what the error bound cannot tell apart, so no truly optimal action is left
+    out. At discount 1, a policy drawn from these may still sit in a tied loop.
+    """
+    table = q_values(mdp, solution)
+    tol = arguments.as_amount(tol, "tol")
+    if tol is None:
+        size = jnp.abs(solution.values).max()
+        tol = 2 * (solution.error_bound + Bellman.of(mdp, discount=1).rounding(size, size))
+    return (table >= table.max(-1, keepdims=True) - tol) & (table > -jnp.inf)
+
+
+def action_probabilities(mdp: MDP, solution: Solution, log: bool = False) -> Array:
+    """The policy's probabilities, or their logarithms: logit with a temperature, else 0 or 1."""
+    arguments.check_model(mdp, needs_discount=False)
+    logs = solution.log_probabilities
+    if logs is None:
+        chosen = jax.nn.one_hot(solution.policy, mdp.num_actions, dtype=solution.values.dtype)
+        logs = jnp.where(solution.policy[..., None] < 0, jnp.nan, jnp.log(chosen))
+    wanted = (*mdp.shape, mdp.num_actions)
+    if logs.shape[-len(wanted) :] != wanted:
+        raise ValueError(f"the solution is for states and actions {logs.shape}, not {wanted}")
+    return logs if log else jnp.exp(logs)

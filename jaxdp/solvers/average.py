@@ -1,0 +1,135 @@
+"""`solve_average`: the best long-run reward a step."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.models.arrays import norm, pick
+from jaxdp.models.mdp import MDP
+from jaxdp.models.pairs import Table
+from jaxdp.models.status import Status, flag
+from jaxdp.solvers import arguments
+from jaxdp.solvers.batching import one_by_one_on_cpu
+from jaxdp.solvers.bellman import Backup, Bellman
+from jaxdp.solvers.bounds import Bound, Criterion, Residual
+from jaxdp.solvers.derivatives import differentiable
+from jaxdp.solvers.discounted import Answer
+from jaxdp.solvers.loop import Method, Request, fixed_point
+from jaxdp.solvers.reachability import settle
+from jaxdp.solvers.solution import Solution, publish, raise_on_failure
+
+
+def solve_average(
+    mdp: MDP,
+    method: Method | None = None,
+    *,
+    tol: Any = None,
+    max_steps: Any = None,
+    initial_values: Any = None,
+    initial_policy: Any = None,
+    temperature: Any = None,
+    strict: bool = True,
+) -> Solution:
+    """The best average reward, `gain`, and a policy that earns it. The discount is ignored.
+
+    `error_bound` covers the gain, and the policy's gain is within twice that of the best from
+    every state. `values` are relative to the first state's and carry no bound. A best gain that
+    differs between states is a failure; an ended episode gains 0. The options are `solve`'s.
+    """
+    arguments.check_model(mdp, needs_discount=False)
+    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
+    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
+    if getattr(method, "in_place", False):
+        raise ValueError(
+            "in-place backups do not converge to an average reward; use another method"
+        )
+    solution = _solve(model._with(discount=None), method, request, temperature, strict)
+    if strict:
+        raise_on_failure(solution.status, mdp.space, solution)
+    return solution
+
+
+@functools.partial(jax.jit, static_argnames="strict")
+def _solve(mdp: MDP, method: Method, request: Request, temperature: Any, strict: bool) -> Solution:
+    bellman = Bellman.of(mdp, temperature, discount=1)
+    fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
+    answer = one_by_one_on_cpu(_find, bellman, request, fault, method)
+    values, gain, logs = differentiable(bellman, answer, average=True)
+    return publish(
+        mdp,
+        strict,
+        values=values,
+        policy=answer.policy,
+        bound=answer.bound,
+        status=answer.status,
+        steps=answer.steps,
+        gain=gain,
+        log_probabilities=logs,
+    )
+
+
+def _find(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
+    end = fixed_point(Average(bellman), method, request, fault)
+    centred = end.backup.values
+    return Answer(
+        values=centred - jnp.where(bellman.closed, centred[0], 0),
+        centred=centred,
+        policy=end.backup.policy,
+        log_probabilities=end.backup.log_probabilities,
+        resting=jnp.zeros(centred.shape, bool),
+        gain=end.residual.middle,
+        bound=end.bound,
+        status=end.status,
+        steps=end.steps,
+        culprit=jnp.int32(-1),
+    )
+
+
+class Average(Criterion):
+    """Odoni's bounds: every state's best gain lies between `min d` and `max d`."""
+
+    damping = 0.7
+
+    def __init__(self, bellman: Bellman) -> None:
+        super().__init__(bellman)
+        # A policy with several closed classes has no single gain. A trace of discounting
+        # gives it values all the same, which point to the best class.
+        self.leak = bellman.roundoff**0.6
+        self._reward_size = norm(bellman.backup(None).values)
+
+    def bound(self, residual: Residual) -> Bound:
+        gain, safety = jnp.abs(residual.middle), 1 + 8 * self.bellman.roundoff
+        floor = residual.rounding + residual.gap / 2 + 2 * self.bellman.roundoff * gain
+        return Bound(safety / 2, safety * floor, jnp.maximum(gain, self._reward_size))
+
+    def stalled(self, residual: Residual, idle: Array) -> Array:
+        return (idle > 1000) & (residual.span <= 1000 * residual.rounding)
+
+    def refute(self, values: Array, backup: Backup, residual: Residual, idle: Array) -> Any:
+        """Gains differ if no action leaves some states with a low `d`, and the policy never
+        leaves some with a high one. It is tried each time that a wait has doubled."""
+        bellman, d = self.bellman, backup.values - values
+        due = (idle >= 4) & (idle & (idle - 1) == 0)
+        ends = ~jnp.asarray(bellman.closed)
+
+        def closed_part(inside: Array, holds_end: Array, policy: Array | None) -> Array:
+            def stay(inside: Array) -> Array:
+                def rows(table: Table, policy: Array | None) -> Array:
+                    outside = (~inside).astype(d.dtype)
+                    leaves = (
+                        table.largest(outside, (~holds_end).astype(d.dtype)) > 0
+                    ) & table.allowed
+                    return ~(leaves.any(0) if policy is None else pick(leaves, policy))
+
+                return inside & bellman.pairs.map(rows, policy)
+
+            return due & (settle(stay, inside, due).any() | holds_end)
+
+        low, high = residual.middle - residual.rounding, residual.middle + residual.rounding
+        policy = backup.policy if bellman.temperature is None else None
+        poor = closed_part(d < low, ends & (low > 0), None)
+        rich = closed_part(d - backup.gap > high, ends & (high < 0), policy)
+        return flag(poor & rich, Status.MULTICHAIN)

@@ -1,0 +1,140 @@
+"""Derivatives by the implicit function theorem.
+
+The loops run on constants. Their answer is then declared to be the root of one backup, with the
+policy frozen if the maximum is hard, and JAX differentiates that root to any order.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxdp.models.arrays import unit_roundoff
+from jaxdp.solvers import linear
+from jaxdp.solvers.batching import one_by_one_on_cpu, with_constants
+from jaxdp.solvers.bellman import Bellman
+from jaxdp.solvers.discounted import Answer
+from jaxdp.solvers.linear import Operator
+
+T = TypeVar("T")
+
+
+def differentiable(
+    bellman: Bellman, answer: Answer, average: bool = False
+) -> tuple[Array, Array, Array | None]:
+    """The answer's values, gain and log-probabilities, with their derivatives."""
+    results = answer.values, answer.gain, answer.log_probabilities
+    equation = functools.partial(_optimality, average)
+    # An iterate that is returned unconverged is no root, so it has no derivative either.
+    return differentiate_as(equation, answer.status == 0, results, bellman, answer)
+
+
+def _optimality(average: bool, bellman: Bellman, answer: Answer) -> tuple[Any, ...]:
+    """The results as a function of the model.
+
+    The unknown is `y = V - discount * mean(V)`. Its equation lacks the eigenvalue that makes
+    `V`'s singular at discount 1, and `mean(y)` is the reward a step.
+    """
+    discount = bellman.discount
+    closed = bellman.closed & (average or discount < 1)
+    weight = jnp.where(closed, discount, 0)
+    if bellman.temperature is None:
+        chain = bellman.chain(answer.policy)
+        rewards = chain.rewards()
+
+    def backup(y: Array) -> Array:
+        if bellman.temperature is None:
+            backed_up = rewards + discount * chain.expect(y)
+        else:
+            backed_up = bellman.backup(y).values
+        return jnp.where(answer.resting, 0, backed_up) - weight * y.mean()
+
+    level = answer.gain if average else lax.stop_gradient(1 - discount) * answer.values.mean()
+    y = root(
+        backup, jnp.where(closed, answer.centred - answer.centred.mean() + level, answer.values)
+    )
+    logs = None if bellman.temperature is None else bellman.backup(y).log_probabilities
+    if average:
+        return y - jnp.where(closed, y[0], 0), weight * y.mean(), logs
+    return y + weight * y.mean() / jnp.where(closed, 1 - discount, 1), answer.gain, logs
+
+
+def root(function: Operator, solution: Array) -> Array:
+    """`solution`, which satisfies `x = function(x)`, as a function of what that closes over."""
+
+    def tangent_solve(system: Operator, b: Array) -> Array:
+        return lax.custom_linear_solve(system, b, solve_or_nan, solve_or_nan)
+
+    return lax.custom_root(lambda x: x - function(x), solution, lambda _, x: x, tangent_solve)
+
+
+def solve_or_nan(system: Operator, b: Array) -> Array:
+    """The solution of `system(x) = b` for a system near the identity; NaN if it is not found."""
+    apply, constants = with_constants(system, b)
+
+    def run(constants: list[Array], b: Array) -> Array:
+        accuracy = max(1e-11, unit_roundoff(b.dtype))
+        x, solved, _ = linear.solve(lambda x: x - apply(constants, x), b, None, accuracy, 0.9)
+        return jnp.where(solved, x, jnp.nan)
+
+    return one_by_one_on_cpu(run, constants, b)
+
+
+def differentiate_as(
+    function: Callable[..., T], ok: Array, results: T, inputs: Any, known: Any = ()
+) -> T:
+    """`results`, with the derivatives of `function(inputs, known)` with respect to `inputs`.
+
+    `function` is traced only under differentiation, and must close over no tracer. Unless `ok`,
+    forward derivatives are NaN; reverse ones are NaN if the results are used, and 0 if they are
+    masked out, so that a failure does not spoil the gradient of a whole batch.
+    """
+    return _differentiate_as(
+        function, ok, lax.stop_gradient(results), inputs, lax.stop_gradient(known)
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiate_as(function: Any, ok: Array, results: Any, inputs: Any, known: Any) -> Any:
+    return results
+
+
+def _differentiate_as_jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    ok, results, inputs, known = primals
+    leaves, structure = jax.tree.flatten(inputs)
+    changes = {
+        place: change
+        for place, change in enumerate(jax.tree.leaves(tangents[2]))
+        if not isinstance(change, SymbolicZero) and change.dtype != jax.dtypes.float0
+    }
+    known = jax.tree.map(lambda x: jnp.where(ok, x, jnp.zeros_like(x)), known)
+
+    def varied(moving: dict[int, Array]) -> Any:
+        gated = {place: jnp.where(ok, x, lax.stop_gradient(x)) for place, x in moving.items()}
+        return function(
+            jax.tree.unflatten(structure, [gated.get(i, x) for i, x in enumerate(leaves)]), known
+        )
+
+    _, derivatives = jax.jvp(varied, ({place: leaves[place] for place in changes},), (changes,))
+    dtype = jax.tree.leaves(results)[0].dtype
+    spoiled = lax.custom_linear_solve(
+        lambda x: x,
+        sum((change.sum().astype(dtype) for change in changes.values()), np.zeros((), dtype)),
+        solve=lambda _, b: jnp.where(ok, 0, jnp.full_like(b, jnp.nan)),
+        transpose_solve=lambda _, b: jnp.where(ok | (b == 0), 0, jnp.full_like(b, jnp.nan)),
+    )
+    # Uneven weights, so that cotangents which sum to 0 still count as a use.
+    derivatives = jax.tree.map(lambda d: jnp.where(ok, d, spoiled * _uneven(d)), derivatives)
+    return _differentiate_as(function, *primals), derivatives
+
+
+_differentiate_as.defjvp(_differentiate_as_jvp, symbolic_zeros=True)
+
+
+def _uneven(like: Array) -> Array:
+    return jnp.sqrt(2 + jnp.arange(like.size, dtype=like.dtype)).reshape(like.shape)

@@ -1,0 +1,105 @@
+"""`solve_finite`: backward induction."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.models.arrays import norm
+from jaxdp.models.limits import check_memory
+from jaxdp.models.mdp import MDP
+from jaxdp.models.status import Status, flag
+from jaxdp.solvers import arguments
+from jaxdp.solvers.bellman import Bellman
+from jaxdp.solvers.derivatives import differentiate_as
+from jaxdp.solvers.loop import Request
+from jaxdp.solvers.solution import Solution, publish, raise_on_failure
+
+
+def solve_finite(
+    mdp: MDP,
+    horizon: int,
+    final_values: Any = 0.0,
+    *,
+    tol: Any = None,
+    temperature: Any = None,
+    strict: bool = True,
+) -> Solution:
+    """The best `horizon` decisions, after which a state that is not terminal is worth its
+    `final_values`.
+
+    `values[t]`, for `t` from 0 to `horizon`, and `policy[t]`, up to `horizon - 1`, are for when
+    `t` steps have elapsed. The only error is rounding. The options are `solve`'s.
+    """
+    arguments.check_model(mdp)
+    horizon, temperature = (
+        arguments.as_count(horizon, "horizon", 0),
+        arguments.as_temperature(temperature),
+    )
+    columns = 2 + (0 if temperature is None else mdp.num_actions)
+    what = f"a horizon of {horizon:,} steps over {mdp.num_states:,} states"
+    check_memory(horizon * mdp.num_states * columns * mdp.dtype.itemsize, what, "shorten it")
+    request = Request(
+        arguments.as_amount(tol, "tol"),
+        values=arguments.as_values(final_values, "final_values", mdp),
+    )
+    solution = _solve(mdp._with(lazy_metrics={}), request, temperature, horizon, strict)
+    if strict:
+        raise_on_failure(solution.status, mdp.space, solution)
+    return solution
+
+
+@functools.partial(jax.jit, static_argnames=("horizon", "strict"))
+def _solve(mdp: MDP, request: Request, temperature: Any, horizon: int, strict: bool) -> Solution:
+    bellman = Bellman.of(mdp, temperature)
+    fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
+    inputs: Any = bellman, request.values
+    values, logs, policy, bound, size = _induct(horizon, *lax.stop_gradient(inputs))
+
+    status = flag(bound <= request.tolerance(size), Status.CONVERGED, request.at_floor(bound, size))
+    status = jnp.where(fault != 0, fault, flag(~jnp.isfinite(size), Status.OVERFLOW, status))
+    values, logs = differentiate_as(
+        lambda inputs, _: _induct(horizon, *inputs)[:2], status == 0, (values, logs), inputs
+    )
+    return publish(
+        mdp,
+        strict,
+        values=values,
+        policy=policy,
+        bound=bound,
+        status=status,
+        steps=horizon,
+        log_probabilities=logs,
+    )
+
+
+def _induct(horizon: int, bellman: Bellman, final: Array) -> tuple[Any, ...]:
+    """The values, log-probabilities and policies, the error bound, and the values' norm."""
+    if bellman.pairs.terminal is not None:
+        final = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, final)
+
+    def step(carry: Any, time: Array) -> tuple[Any, Any]:
+        table, later, later_size, error, worst, largest = carry
+        backup = bellman.backup(later)
+        size = norm(lax.stop_gradient(backup.values))
+        error = bellman.discount * error + bellman.rounding(later_size, size)
+        table = lax.dynamic_update_index_in_dim(table, backup.values, time, 0)
+        carry = (
+            table,
+            backup.values,
+            size,
+            error,
+            jnp.maximum(worst, error),
+            jnp.maximum(largest, size),
+        )
+        return carry, (backup.log_probabilities, backup.policy)
+
+    size = norm(lax.stop_gradient(final))
+    error = bellman.roundoff * size
+    start = jnp.broadcast_to(final, (horizon + 1, final.size)), final, size, error, error, size
+    times = jnp.arange(horizon, dtype=jnp.int32)
+    (values, *_, bound, size), (logs, policy) = lax.scan(step, start, times, reverse=True)
+    # The sum of the errors is itself rounded at every step.
+    return values, logs, policy, bound * (1 + 4 * bellman.roundoff) ** horizon, size

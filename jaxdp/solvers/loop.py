@@ -1,0 +1,139 @@
+"""The one loop: step, back up, bound the error, and decide whether to go on."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.models.arrays import reduce_together
+from jaxdp.models.record import Record
+from jaxdp.models.status import Status, flag
+from jaxdp.solvers.bellman import Backup, Bellman
+from jaxdp.solvers.bounds import Criterion, Residual
+
+RUNNING = -1
+DEFAULT_TOLERANCE = 1e-6
+#: A default solve that rounding stops above this share of the values' size is a failure.
+WORST_PRECISION = 1e-3
+#: Without `max_steps`: the backups, and the applications of the transitions, before giving up.
+MAX_STEPS = 1_000_000
+MAX_WORK = 5_000_000
+
+
+class Request(NamedTuple):
+    """What the caller asked for; None stands for the default."""
+
+    tol: Any = None
+    max_steps: Any = None
+    #: `[S]`
+    values: Array | None = None
+    #: `[S]`
+    policy: Array | None = None
+
+    def tolerance(self, size: Array) -> Array:
+        return DEFAULT_TOLERANCE * jnp.minimum(1, size) if self.tol is None else self.tol
+
+    def at_floor(self, bound: Array, size: Array) -> Array:
+        """The status of a solve that rounding stopped short of its tolerance."""
+        return flag(self.tol is not None or ~(bound <= WORST_PRECISION * size), Status.PRECISION)
+
+    def exhausted(self, steps: Array, work: Any = 0) -> Array:
+        if self.max_steps is None:
+            return (steps >= MAX_STEPS) | (work >= MAX_WORK)
+        return steps >= self.max_steps
+
+
+class Iterate(NamedTuple):
+    #: `[S]`, centred on 0 if no episode ends: small numbers round less.
+    values: Array
+    backup: Backup
+    residual: Residual
+    bound: Array
+    #: The span of the residual that would meet the tolerance.
+    goal: Array
+    #: The span when it last halved, and the backups since then.
+    record: Array
+    idle: Array
+    steps: Array
+    work: Array
+    status: Array
+
+
+class Method(Record):
+    """A rule for the next values. The loop does the backups, the bound and the stopping."""
+
+    def start(self, bellman: Bellman, offset: Array) -> Any:
+        """The method's own memory. `offset` was taken off the initial values to centre them."""
+        return ()
+
+    def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:
+        """The next values `[S]`, the memory, and the applications of the transitions spent."""
+        raise NotImplementedError
+
+    def opening(self) -> "Method | None":
+        """What to run at discount 1 before any policy is known to end."""
+        return self
+
+
+def centre(bellman: Bellman, values: Array) -> tuple[Array, Array, Array]:
+    """The values without their offset, that offset, and their norm afterwards."""
+    low, high = reduce_together(least=[values], most=[values])
+    offset = jnp.where(bellman.closed, low / 2 + high / 2, 0)
+    return values - offset, offset, jnp.maximum(offset - low, high - offset)
+
+
+def fixed_point(criterion: Criterion, method: Method, request: Request, fault: Array) -> Iterate:
+    """Iterate until the status is settled. With a `fault`, that is the status at once."""
+    bellman = criterion.bellman
+
+    def judge(values: Array, backup: Backup, r: Residual, last: Iterate, work: Any) -> Iterate:
+        slope, floor, size = criterion.bound(r)
+        bound, tolerance = slope * r.span + floor, request.tolerance(size)
+        halved = r.span < last.record / 2
+        idle = jnp.where(halved, 0, last.idle + 1)
+        steps, work = last.steps + 1, last.work + work + 1
+        in_noise = (r.span <= 2 * r.rounding) & ((r.span >= last.residual.span) | (r.span == 0))
+        at_floor = (in_noise & (r.gap <= r.rounding)) | criterion.stalled(r, idle)
+
+        status = flag(request.exhausted(steps, work), Status.MAX_STEPS, RUNNING)
+        status = jnp.where(at_floor, request.at_floor(bound, size), status)
+        status = flag(~jnp.isfinite(r.span + size), Status.OVERFLOW, status)
+        status = flag((bound <= tolerance) & (bound < jnp.inf), Status.CONVERGED, status)
+        noise = 2 * bellman.roundoff * jnp.maximum(-r.bottom, r.top)
+        goal = jnp.fmax((tolerance - floor) / slope, noise)
+        record = jnp.where(halved, r.span, last.record)
+        return Iterate(values, backup, r, bound, goal, record, idle, steps, work, status)
+
+    def advance(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
+        last, memory = carry
+        values, memory, work = method.step(criterion, last, memory)
+        values, _, size = centre(bellman, values)
+        backup = bellman.backup(values, last.backup.policy, bellman.tie_margin(size))
+        residual = Residual.of(bellman, values, size, backup, last.backup.policy)
+        at = judge(values, backup, residual, last, work)
+        refuted = criterion.refute(values, backup, residual, at.idle)
+        return at._replace(status=jnp.where(refuted != 0, refuted, at.status)), memory
+
+    values, offset, size, backup = _first_backup(bellman, request)
+    residual = Residual.of(bellman, values, size, backup, None)
+    never, zero = jnp.array(jnp.inf, bellman.dtype), jnp.int32(0)
+    before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 4)
+    first = judge(values, backup, residual, before, 0)
+    first = first._replace(status=jnp.where(fault != 0, fault, first.status))
+    start = (first, method.start(bellman, offset))
+    return lax.while_loop(lambda carry: carry[0].status == RUNNING, advance, start)[0]
+
+
+def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Array, Backup]:
+    """The centred initial values, their offset and norm, and a backup that keeps the policy."""
+    zeros = jnp.zeros(bellman.pairs.shape[0], bellman.dtype)
+    values, offset, size = zeros, zeros[0], zeros[0]
+    if request.values is None and request.policy is None:
+        return values, offset, size, bellman.backup(None)
+    # If zero is the answer, no other start ever meets a tolerance relative to it.
+    solved = (bellman.backup(None).values == 0).all()
+    if request.values is not None:
+        values, offset, size = centre(bellman, jnp.where(solved, 0, request.values))
+    start = None if request.values is None else values
+    margin = jnp.where(solved, 0, jnp.inf).astype(bellman.dtype)
+    return values, offset, size, bellman.backup(start, request.policy, margin)

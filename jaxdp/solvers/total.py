@@ -1,0 +1,276 @@
+"""Solving at discount 1: the best total reward over stationary policies.
+
+A residual proves nothing here, and a policy that never ends has no equation for its values. So
+the chosen method only opens; policy iteration over policies that end finishes; and the answer is
+enclosed between that policy's values and a function that no action can exceed.
+`docs/solving.md` has the proof.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.models.arrays import norm
+from jaxdp.models.pairs import Table
+from jaxdp.models.status import Status, flag
+from jaxdp.solvers import linear
+from jaxdp.solvers.batching import select
+from jaxdp.solvers.bellman import REST, Backup, Bellman, Chain
+from jaxdp.solvers.bounds import Bound, Criterion, Residual
+from jaxdp.solvers.discounted import Answer
+from jaxdp.solvers.loop import RUNNING, Method, Request, fixed_point
+from jaxdp.solvers.reachability import can_reach, ends_at_once, free_loops, lead_to_the_end, settle
+from jaxdp.solvers.value_iteration import ValueIteration
+
+
+class _Opening(Criterion):
+    """No bound: run to the rounding floor, or until progress stops."""
+
+    def bound(self, residual: Residual) -> Bound:
+        return Bound(1, jnp.full_like(residual.low, jnp.inf), residual.top - residual.bottom)
+
+    def stalled(self, residual: Residual, idle: Array) -> Array:
+        # Long enough for news to cross a square grid.
+        return idle > 20 + 4 * self.bellman.pairs.shape[0] ** 0.5
+
+
+class _Round(NamedTuple):
+    """The state of policy iteration."""
+
+    #: The policy to try next, and the last one that was evaluated.
+    proposal: Backup
+    current: Backup
+    values: Array
+    #: `[S]`: about the expected number of steps until the end.
+    lengths: Array
+    #: Whether `current` is known to end; if not, whether the proposal is worth keeping.
+    evaluated: Array
+    trusted: Array
+    steps: Array
+    status: Array
+    culprit: Array
+
+
+def solve_total(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
+    may_rest, resting_actions = free_loops(bellman, fault == 0)
+    bellman = bellman._with(may_rest=may_rest)
+    start = _open(bellman, request, fault, method)
+    end = lax.while_loop(
+        lambda at: at.status == RUNNING, lambda at: _improve(bellman, request, at), start
+    )
+
+    final = end.current if bellman.temperature is None else end.proposal
+    chain = bellman.chain(final.policy, final.log_probabilities)
+    sound = end.evaluated & (end.status <= Status.MAX_STEPS.value)
+    lower, upper, enclosed = _enclose(bellman, chain, end.values, end.lengths, sound)
+    # Where the policy is not surely better than resting, rest: it then earns at least `lower`.
+    resting = (final.policy == REST) | (may_rest & enclosed & (lower <= 0))
+    lower = jnp.where(resting, 0, lower)
+
+    values = jnp.where(resting, 0, end.values)
+    if bellman.pairs.terminal is not None:
+        values = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, values)
+    size = norm(values)
+    width = jnp.maximum(upper - values, values - lower).max()
+    bound = jnp.where(enclosed, width * (1 + 4 * bellman.roundoff), jnp.inf)
+
+    status = jnp.where(enclosed, request.at_floor(bound, size), Status.UNCERTIFIED.value)
+    status = jnp.where(end.status != 0, end.status, status)
+    status = flag(enclosed & (bound <= request.tolerance(size)), Status.CONVERGED, status)
+    return Answer(
+        values=values,
+        centred=values,
+        policy=jnp.where(resting, resting_actions, final.policy),
+        log_probabilities=final.log_probabilities,
+        resting=resting if bellman.pairs.terminal is None else resting & ~bellman.pairs.terminal,
+        gain=jnp.zeros_like(bound),
+        bound=bound,
+        status=status,
+        steps=end.steps,
+        culprit=end.culprit,
+    )
+
+
+def _open(bellman: Bellman, request: Request, fault: Array, method: Method) -> _Round:
+    """Run the method for as long as it makes progress."""
+    opening = method.opening()
+    limit = 1 if opening is None else request.max_steps
+    at = fixed_point(
+        _Opening(bellman), opening or ValueIteration(), request._replace(max_steps=limit), fault
+    )
+    usable = jnp.isfinite(at.residual.span)
+    status = jnp.where(
+        fault != 0, fault, flag(request.exhausted(at.steps), Status.MAX_STEPS, RUNNING)
+    )
+    return _Round(
+        proposal=at.backup,
+        current=at.backup,
+        values=jnp.where(usable, at.backup.values, 0),
+        lengths=jnp.zeros_like(at.values),
+        evaluated=jnp.array(False),
+        trusted=usable & (opening is not None or request.policy is not None),
+        steps=at.steps,
+        status=status,
+        culprit=jnp.int32(-1),
+    )
+
+
+def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
+    """Make the proposal end, evaluate it, and propose a better one."""
+    policy, culprit = _ending_policy(bellman, at)
+    chain = bellman.chain(policy.policy, policy.log_probabilities)
+    rewards, active = chain.rewards(), culprit < 0
+
+    def solve(problem: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        return linear.solve(chain.expect, *problem, active=active)[:2]
+
+    guesses = jnp.stack([_guess_lengths(chain, rewards, at), at.values])
+    targets = jnp.array([0.25, 0], bellman.dtype)
+    (lengths, values), _ = lax.map(
+        solve, (jnp.stack([jnp.ones_like(rewards), rewards]), guesses, targets)
+    )
+
+    error = _error(bellman, chain, values)
+    proposal = bellman.backup(values, policy.policy, 2 * error)
+    good = _least_progress(bellman, chain, lengths) > 0
+    # An improvement that had to be undone, or that is lost in the evaluation's error, is none.
+    undone = at.evaluated & (policy.policy == at.current.policy).all()
+    improving = (proposal.policy != policy.policy).any() & ~undone
+    if bellman.temperature is not None:
+        improving = (proposal.values - values).max() > 2 * error
+
+    steps = at.steps + 1
+    retry = ~good & at.trusted & ~at.evaluated
+    status = jnp.where(retry | (good & improving), RUNNING, Status.CONVERGED.value)
+    status = flag((status == RUNNING) & request.exhausted(steps), Status.MAX_STEPS, status)
+    status = flag(~jnp.isfinite(error) & good, Status.OVERFLOW, status)
+    status = flag(culprit >= 0, Status.UNBOUNDED, status)
+    advanced = _Round(proposal, policy, values, lengths, good, at.trusted, steps, status, culprit)
+    kept = at._replace(trusted=jnp.array(False), steps=steps, status=status, culprit=culprit)
+    kept = kept._replace(values=jnp.where(retry, 0, at.values))
+    return select(good & active, advanced, kept)
+
+
+def _guess_lengths(chain: Chain, rewards: Array, at: _Round) -> Array:
+    """If every step costs, the cost to go measures the steps to go; this spares their solve."""
+    running = ~ends_at_once(chain)
+    cheapest = -jnp.where(running, rewards, -jnp.inf).max()
+    dearest = -jnp.where(running, rewards, jnp.inf).min()
+    even = (cheapest > 0) & (dearest < 1.25 * cheapest) & ~at.evaluated
+    guess = 1 + (at.values.max() - at.values) / jnp.where(even, cheapest, 1)
+    return jnp.where(even, guess, at.lengths)
+
+
+def _ending_policy(bellman: Bellman, at: _Round) -> tuple[Backup, Array]:
+    """The proposal, changed where it never ends; and a state whose value is unbounded, or -1."""
+    assert bellman.may_rest is not None
+    proposal = at.proposal
+    chain = bellman.chain(proposal.policy, proposal.log_probabilities)
+    keep = at.trusted | at.evaluated
+    trapped = ~(keep & can_reach(chain, ends_at_once(chain), bellman.dtype, keep))
+    gaining = _gaining(bellman, chain, at.values, trapped & at.evaluated)
+
+    # The first proposal is mended from scratch; a later one falls back on the policy before it.
+    mend = trapped & ~at.evaluated
+    rest = mend & bellman.may_rest
+    actions, ending = lead_to_the_end(
+        bellman, jnp.where(rest, REST, proposal.policy), ~mend | rest, True
+    )
+    logs = proposal.log_probabilities
+    if logs is not None:
+        chosen = jnp.arange(len(logs))[:, None] == jnp.maximum(actions, 0)[None]
+        logs = jnp.where(mend[None], jnp.where(chosen, 0, -jnp.inf).astype(logs.dtype), logs)
+        logs = jnp.where((trapped & at.evaluated)[None], at.current.log_probabilities, logs)  # type: ignore[arg-type]
+    actions = jnp.where(trapped & at.evaluated, at.current.policy, actions)
+
+    unbounded = gaining | ~ending
+    culprit = jnp.where(unbounded.any(), unbounded.argmax(), -1).astype(jnp.int32)
+    return proposal._replace(policy=actions, log_probabilities=logs), culprit
+
+
+def _gaining(bellman: Bellman, chain: Chain, values: Array, trapped: Array) -> Array:
+    """Among states that the chain never leaves, some `[S]` that provably gain at every step."""
+    rewards = chain.rewards()
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        values, _, rounds = carry
+        values = linear.iterate(chain.expect, rewards, values, 1 << rounds, damping=0.5)[0]
+        values = jnp.where(trapped, values, 0)
+        backed_up = rewards + chain.expect(values)
+        rounding = _rounding(bellman, values, jnp.where(trapped, backed_up, 0))
+        doubtful = ~trapped | (backed_up - values <= 2 * rounding)
+        leaving = settle(lambda out: out | _may_enter(chain, out, bellman.dtype), doubtful)
+        return values, ~leaving, rounds + 1
+
+    most = max((20 * values.size + 1000).bit_length(), 12)
+    start = (values, jnp.zeros_like(trapped), jnp.where(trapped.any(), 0, most).astype(jnp.int32))
+    return lax.while_loop(lambda carry: ~carry[1].any() & (carry[2] < most), step, start)[1]
+
+
+def _may_enter(chain: Chain, states: Array, dtype: Any) -> Array:
+    return chain.pairs.map(lambda table: table.largest(states.astype(dtype))[0] > 0)
+
+
+def _rounding(bellman: Bellman, before: Array, after: Array) -> Array:
+    mixed = 0 if bellman.temperature is None else bellman.pairs.shape[1] + 1
+    # One more term covers a discount just below 1 that was rounded to it.
+    return bellman.rounding(norm(before), norm(after), mixed + 1)
+
+
+def _error(bellman: Bellman, chain: Chain, values: Array) -> Array:
+    """A bound on the exact residual of the policy's equation."""
+    backed_up = chain.rewards() + chain.expect(values)
+    return norm(backed_up - values) + _rounding(bellman, values, backed_up)
+
+
+def _least_progress(bellman: Bellman, chain: Chain, lengths: Array) -> Array:
+    """A lower bound on how far `lengths` fall in a step. If it is positive, the chain ends."""
+    plain = bellman._with(facts=bellman.facts._with(cancelled=None))
+    fall = (lengths - chain.expect(lengths)).min() - _rounding(plain, lengths, lengths)
+    return jnp.where(lengths.min() >= 0, fall, 0)
+
+
+def _enclose(
+    bellman: Bellman, chain: Chain, values: Array, lengths: Array, active: Array
+) -> tuple[Array, Array, Array]:
+    """Values `[S]` below the chain's, values above every policy's, and whether both are proved."""
+    assert bellman.may_rest is not None
+    error, progress = _error(bellman, chain, values), _least_progress(bellman, chain, lengths)
+    slack = error * lengths / jnp.where(progress > 0, progress, 1)
+    size = norm(values)
+    lower = values - slack * (1 + 8 * bellman.roundoff) - 2 * bellman.roundoff * size
+
+    def ceiling(upper: Array, margin: Array) -> tuple[Array, Array]:
+        """A true upper bound on a backup of `upper`, and the same with some room to spare."""
+
+        def rows(table: Table) -> tuple[Array, Array]:
+            action_values = bellman.action_values(table, upper)
+            # A pair that pays nothing cannot exceed its best successor, whatever the rounding.
+            cap = jnp.where(table.rewards <= 0, table.largest(upper), jnp.inf)
+            tight, roomy = (
+                bellman.decide(jnp.minimum(action_values + extra, cap), table.terminal).values
+                for extra in (rounding, rounding + margin)
+            )
+            if bellman.temperature is None:
+                return tight, roomy
+            soft = jnp.where(table.allowed.sum(0) > 1, rounding, 0)
+            return tight + soft, roomy + soft + jnp.where(soft > 0, margin, 0)
+
+        rounding = _rounding(bellman, upper, upper) + 2 * bellman.roundoff * norm(upper)
+        return bellman.pairs.map(rows)
+
+    def lift(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        upper, _, count = carry
+        # The margin grows, so that a wide region of tied actions levels out in few passes.
+        tight, roomy = ceiling(upper, error * (1 + count.astype(error.dtype) / 64))
+        holds = (tight <= upper).all()
+        return jnp.where(holds, upper, jnp.maximum(upper, roomy)), holds, count + 1
+
+    upper = values + 2.5 * slack
+    upper = jnp.where(bellman.may_rest, jnp.maximum(upper, 0), upper)
+    most = 5000 + values.size // 4
+    active &= progress > 0
+    start = (upper, jnp.array(False), jnp.where(active, 0, most).astype(jnp.int32))
+    upper, holds, _ = lax.while_loop(lambda carry: ~carry[1] & (carry[2] < most), lift, start)
+    return lower, upper, holds
