@@ -1,0 +1,51 @@
+"""Exact, certified solutions of finite Markov decision processes, on JAX."""
+
+import importlib
+from typing import Any
+
+from jaxdp.batch.sweep import sweep
+from jaxdp.models import MDP, Factored, Form, SolveError, Sparse, Status, static
+from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_values
+from jaxdp.solvers.average import solve_average
+from jaxdp.solvers.finite import solve_finite
+from jaxdp.solvers.history import History, history
+from jaxdp.solvers.policy_iteration import (
+    InexactPolicyIteration,
+    ModifiedPolicyIteration,
+    PolicyIteration,
+)
+from jaxdp.solvers.solution import Solution
+from jaxdp.solvers.solve import evaluate, solve
+from jaxdp.solvers.value_iteration import ValueIteration
+
+__all__ = [
+    "MDP",
+    "Factored",
+    "Form",
+    "History",
+    "InexactPolicyIteration",
+    "ModifiedPolicyIteration",
+    "PolicyIteration",
+    "Solution",
+    "SolveError",
+    "Sparse",
+    "Status",
+    "ValueIteration",
+    "action_probabilities",
+    "evaluate",
+    "history",
+    "optimal_actions",
+    "q_values",
+    "solve",
+    "solve_average",
+    "solve_finite",
+    "static",
+    "sweep",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """`jaxdp.problems`, `jaxdp.io` and `jaxdp.plot` load when they are first used."""
+    if name in ("io", "plot", "problems"):
+        return importlib.import_module(f"jaxdp.{name}")
+    raise AttributeError(f"module 'jaxdp' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Sweeps: parameter tables, chunk scheduling and the store."""

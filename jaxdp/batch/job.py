@@ -1,0 +1,137 @@
+"""One variant's work, from parameters to results, as a traced program."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdp.batch.plan import Plan
+from jaxdp.models.arrays import is_traced, working_dtype
+from jaxdp.models.mdp import MDP
+from jaxdp.models.program import Program
+from jaxdp.models.status import Status, flag
+from jaxdp.solvers.solution import Solution
+
+KEEPABLE = ("value", "action", "policy")
+RESERVED = (*KEEPABLE, "error_bound", "converged", "status", "steps", "gain")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    build: Callable[..., MDP]
+    solve: Callable[[MDP], Solution]
+    measure: Callable[[MDP, Solution, dict[str, Any]], dict[str, Any]] | None
+    keep: tuple[str, ...]
+
+
+class Job:
+    """The work for the variants that share `row`'s static parameters."""
+
+    #: The names of each result's dimensions, and the labels along the state axes.
+    dims: dict[str, tuple[str, ...]]
+    labels: dict[str, Any]
+    #: If actions are text, the program gives their indices.
+    action_names: tuple[str, ...] | None
+    pairs: int
+
+    def __init__(self, recipe: Recipe, plan: Plan, row: int) -> None:
+        self._recipe, self._plan = recipe, plan
+        self._values = plan.values_at(row)
+        whole = any(column.values.dtype.kind != "f" for column in plan.traced)
+        try:
+            # As floats, `[1, 2]` and `[1.5, 2.5]` share a compilation.
+            self._trace(keep_integers=False)
+        except (TypeError, IndexError, ValueError):
+            if not whole:
+                raise
+            self._trace(keep_integers=True)
+        if any(labels is None for labels in self.labels.values()):
+            self._compute_labels()
+
+    def _trace(self, keep_integers: bool) -> None:
+        self.inputs = {
+            column.key: jax.ShapeDtypeStruct(
+                column.values.shape[1:],
+                jax.dtypes.canonicalize_dtype(int)
+                if keep_integers and column.values.dtype.kind != "f"
+                else working_dtype(),
+            )
+            for column in self._plan.traced
+        }
+        self.program, self.results = Program.trace(self._run, self.inputs)
+
+    def _model(self, traced: dict[str, Any]) -> tuple[MDP, dict[str, Any]]:
+        keywords = self._plan.keywords(self._values | traced)
+        try:
+            mdp = self._recipe.build(**keywords)
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                f"build needs the value of a traced parameter ({', '.join(traced)}); "
+                "write it with jax.numpy, or name the parameter in static"
+            ) from error
+        if not isinstance(mdp, MDP):
+            raise ValueError(f"build must return a jaxdp.MDP, not {type(mdp).__name__}")
+        return mdp, keywords
+
+    def _run(self, traced: dict[str, Any]) -> dict[str, Any]:
+        mdp, keywords = self._model(traced)
+        solution = self._recipe.solve(mdp)
+        if not isinstance(solution, Solution):
+            raise ValueError(f"solve must return a Solution, not {type(solution).__name__}")
+        self.pairs = mdp.num_states * mdp.num_actions
+        self.action_names = solution.action_names
+        self.labels = {k: None if is_traced(v) else np.asarray(v) for k, v in mdp.states.items()}
+
+        action = solution.policy if solution.action_names else solution.action
+        kept = {"value": solution.values, "action": action, "policy": solution.policy}
+        timed = solution.values.ndim > len(mdp.shape)
+        by_step = (*(["step"] if timed else []), *mdp.space.names)
+        dims = {
+            "value": (*(["time"] if timed else []), *mdp.space.names),
+            "action": (*by_step, "action_part")[: action.ndim],
+            "policy": by_step,
+        }
+        results = {name: kept[name] for name in self._recipe.keep}
+        measures = self._measure(mdp, solution, keywords)
+        status = solution.status
+        for name, amount in measures.items():
+            status = flag((status == 0) & jnp.isnan(amount).any(), Status.NAN_MEASURE, status)
+            by_state = mdp.space.names if amount.shape[: len(mdp.shape)] == mdp.shape else ()
+            dims[name] = (*by_state, *(f"{name}_{i}" for i in range(amount.ndim - len(by_state))))
+        results |= measures
+        if solution.gain is not None:
+            results["gain"] = solution.gain
+        results |= {"error_bound": solution.error_bound, "steps": solution.steps}
+        results |= {"converged": status == 0, "status": status}
+        self.dims = {name: dims.get(name, ()) for name in results}
+        return results
+
+    def _measure(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
+        if self._recipe.measure is None:
+            return {}
+        measures = self._recipe.measure(mdp, solution, keywords)
+        if not isinstance(measures, dict) or not all(isinstance(name, str) for name in measures):
+            raise ValueError("measure must return a dict from names to arrays")
+        if taken := [name for name in measures if name in RESERVED]:
+            raise ValueError(f"measure cannot return {taken[0]!r}: the sweep uses that name")
+        # As floats, so that a failed variant's can be NaN.
+        floats = {name: jnp.asarray(amount, working_dtype()) for name, amount in measures.items()}
+        failed = jnp.isnan(solution.values.ravel()[0])
+        return {name: jnp.where(failed, jnp.nan, amount) for name, amount in floats.items()}
+
+    def _compute_labels(self) -> None:
+        """Labels that `build` makes with JAX: evaluate them, unless they differ by variant."""
+        one = {key: np.asarray([self._values[key]], x.dtype) for key, x in self.inputs.items()}
+        for name in [name for name, labels in self.labels.items() if labels is None]:
+
+            def labels(traced: dict[str, Any], name: str = name) -> Any:
+                return self._model(traced)[0].states[name]
+
+            try:
+                shared = jax.vmap(labels, out_axes=None, axis_size=1)
+                self.labels[name] = np.asarray(jax.jit(shared)(one))
+            except ValueError:
+                self.labels[name] = np.arange(jax.eval_shape(jax.vmap(labels), one).shape[1])

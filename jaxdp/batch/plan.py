@@ -1,0 +1,247 @@
+"""The table of a sweep's parameters, and its division into chunks."""
+
+import dataclasses
+import difflib
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxdp.models.limits import check_count
+
+_KEY = re.compile(r"(\w+)((?:\[\d+\])*)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One swept parameter, or one entry of it, as in `requests[0]`."""
+
+    key: str
+    #: Its dimension in the result.
+    axis: int
+    #: `[n, ...]` numbers if it is traced; otherwise `[n]` objects.
+    values: np.ndarray
+    #: For a parameter that is not traced: `[n]`, equal where the values are equal.
+    codes: np.ndarray | None
+
+
+class Chunk(NamedTuple):
+    """A run of variants in C order that is also a block of the result's arrays."""
+
+    start: int
+    stop: int
+    block: tuple[slice, ...]
+
+
+def split_key(key: str) -> tuple[str, tuple[int, ...]]:
+    """`"requests[0]"` is `("requests", (0,))`."""
+    match = _KEY.fullmatch(key) if isinstance(key, str) else None
+    if match is None:
+        raise ValueError(f"{key!r} is not a parameter's name, or an entry such as 'requests[0]'")
+    return match[1], tuple(int(index) for index in re.findall(r"\d+", match[2]))
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
+    known = list(known)
+    close = difflib.get_close_matches(name, known, 1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
+
+
+def declared_static(build: Callable[..., Any]) -> tuple[str, ...]:
+    while isinstance(build, functools.partial):
+        build = build.func
+    return tuple(getattr(build, "static", ()))
+
+
+class Plan:
+    """The product of the `variants` table and each `grid` parameter, never written out."""
+
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        grid: Mapping[str, Any] | None,
+        variants: Any,
+        fixed: Mapping[str, Any] | None,
+        static: Iterable[str],
+    ) -> None:
+        self.fixed = dict(fixed or {})
+        self.parameters = inspect.signature(build).parameters
+        static = [static] if isinstance(static, str) else list(static)
+        self.index: pd.Index | None = None
+        if isinstance(variants, pd.DataFrame):
+            self.index = variants.index
+            self._check_once(list(variants.columns))
+            variants = {key: variants[key].to_numpy() for key in variants.columns}
+        tables = [] if variants is None else [("variant", dict(variants))]
+        tables += [(key, {key: values}) for key, values in (grid or {}).items()]
+        if not tables:
+            raise ValueError("give a grid or variants to sweep over")
+        keys = [key for _, table in tables for key in table]
+        self._check_once([*keys, *self.fixed])
+        self._check_names([*keys, *self.fixed], static)
+
+        untraced = {*static, *declared_static(build)}
+        self.dims = tuple(name for name, _ in tables)
+        self.columns = [
+            _column(key, axis, values, key in untraced or split_key(key)[0] in untraced)
+            for axis, (_, table) in enumerate(tables)
+            for key, values in table.items()
+        ]
+        self.shape = tuple(map(self._length, range(len(tables))))
+        self.size = math.prod(self.shape)
+        check_count(self.size, "variants", "use a coarser grid")
+        self.traced = [column for column in self.columns if column.codes is None]
+        self.static = [column for column in self.columns if column.codes is not None]
+
+    @staticmethod
+    def _check_once(keys: list[str]) -> None:
+        for key in keys:
+            if keys.count(key) > 1:
+                raise ValueError(f"the parameter {key!r} is given twice")
+
+    def _check_names(self, keys: list[str], static: list[str]) -> None:
+        kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
+        if inspect.Parameter.VAR_KEYWORD in kinds.values():
+            return
+        names = [split_key(key)[0] for key in keys]
+        for name in [*names, *(split_key(key)[0] for key in static)]:
+            if name not in kinds:
+                raise unknown_name("parameter", name, kinds)
+        for name, parameter in self.parameters.items():
+            needed = parameter.default is parameter.empty and name not in names
+            if needed and parameter.kind is not parameter.VAR_POSITIONAL:
+                raise ValueError(f"the parameter {name!r} has no default, and is not given")
+
+    def _length(self, axis: int) -> int:
+        lengths = {c.key: len(c.values) for c in self.columns if c.axis == axis}
+        if axis == 0 and self.index is not None and not lengths:
+            lengths = {"the index": len(self.index)}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the variants' columns must be equally long, not {lengths}")
+        if not any(lengths.values()):
+            raise ValueError(f"{self.dims[axis]!r} has no values to sweep over")
+        return max(lengths.values())
+
+    def traced_values(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        places = np.unravel_index(rows, self.shape)
+        return {column.key: column.values[places[column.axis]] for column in self.traced}
+
+    def values_at(self, row: int) -> dict[str, Any]:
+        places = np.unravel_index(row, self.shape)
+        return {column.key: column.values[places[column.axis]] for column in self.columns}
+
+    def group_of(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each row, equal where all the static parameters are."""
+        places, group = np.unravel_index(rows, self.shape), np.zeros(len(rows), np.int64)
+        for axis, (_, codes) in enumerate(self._static_by_axis):
+            group = group * self.shape[axis] + codes[places[axis]]
+        return group
+
+    @functools.cached_property
+    def _static_by_axis(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each axis: where each combination of static values first stands, and which it is."""
+        found = []
+        for axis, length in enumerate(self.shape):
+            codes: Any = [column.codes for column in self.static if column.axis == axis]
+            if not codes:
+                found.append((np.zeros(1, int), np.broadcast_to(0, length)))
+                continue
+            _, first, which = np.unique(codes, axis=1, return_index=True, return_inverse=True)
+            found.append((first, which.ravel()))
+        return found
+
+    def first_rows(self) -> np.ndarray:
+        """The first row of each group."""
+        places = np.meshgrid(*(first for first, _ in self._static_by_axis), indexing="ij")
+        return np.sort(np.ravel_multi_index(tuple(places), self.shape).ravel())
+
+    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of `build`, with entries such as `requests[0]` put in their places."""
+        given = {**self.fixed, **values}
+        keywords = {key: value for key, value in given.items() if "[" not in key}
+        for key in (key for key in given if "[" in key):
+            name, path = split_key(key)
+            default = self.parameters[name].default if name in self.parameters else None
+            keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
+        return keywords
+
+    def describe(self, row: int) -> str:
+        values = ", ".join(f"{key}={value}" for key, value in self.values_at(row).items())
+        label = row
+        if self.index is not None:
+            label = self.index[np.unravel_index(row, self.shape)[0]]
+        return f"row {label} ({values})"
+
+    def block_shape(self, rows: int) -> tuple[int, ...]:
+        """The largest block of at most `rows` variants that is contiguous in C order."""
+        shape = []
+        for length in reversed(self.shape):
+            shape.append(min(max(rows, 1), length))
+            rows //= length
+        return tuple(reversed(shape))
+
+    def chunk_count(self, block: tuple[int, ...]) -> int:
+        return math.prod(self._blocks_along(block))
+
+    def _blocks_along(self, block: tuple[int, ...]) -> list[int]:
+        return [-(-length // step) for length, step in zip(self.shape, block, strict=True)]
+
+    def chunk(self, number: int, block: tuple[int, ...]) -> Chunk:
+        corner = np.multiply(np.unravel_index(number, self._blocks_along(block)), block)
+        far = np.minimum(corner + block, self.shape)
+        start = int(np.ravel_multi_index(tuple(corner), self.shape))
+        slices = tuple(map(slice, corner.tolist(), far.tolist()))
+        return Chunk(start, start + int(np.prod(far - corner)), slices)
+
+
+def _column(key: str, axis: int, values: Any, static: bool) -> Column:
+    if isinstance(values, jax.Array | pd.Series | pd.Index) or hasattr(values, "to_numpy"):
+        values = np.asarray(values)
+    if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        raise ValueError(f"{key} needs a sequence of values, not {values!r}; or put it in fixed")
+    numbers = None if static else _numbers(values)
+    if numbers is not None:
+        return Column(key, axis, numbers, None)
+    items = np.empty(len(values), object)
+    for row, item in enumerate(values):
+        items[row] = item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+    names = np.array([_identity(item) for item in items], object)
+    return Column(key, axis, items, pd.factorize(names)[0])
+
+
+def _identity(item: Any) -> str:
+    if isinstance(item, list | tuple):
+        return f"({','.join(map(_identity, item))})"
+    plain = item is None or isinstance(item, str | int | float)
+    return repr(item) if plain else f"object {id(item)}"
+
+
+def _numbers(values: Any) -> np.ndarray | None:
+    """The values as one array, if they are all numbers of one shape."""
+    if not isinstance(values, np.ndarray) or values.dtype == object:
+        try:
+            values = np.array([np.nan if item is pd.NA else item for item in values])
+        except ValueError:
+            return None
+    return values if values.dtype.kind in "iuf" else None
+
+
+def _with_entry(whole: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
+    if not path:
+        return value
+    listed = isinstance(whole, list | tuple) or np.ndim(whole) > 0
+    if not listed or path[0] >= len(whole):
+        has = f"{len(whole)} entries, numbered from 0" if listed else "no entries"
+        raise ValueError(f"cannot set {key}: the parameter has {has}; give it whole in fixed")
+    if not isinstance(whole, list | tuple):
+        return jax.numpy.asarray(whole, jax.numpy.result_type(whole, value)).at[path].set(value)
+    entries = list(whole)
+    entries[path[0]] = _with_entry(entries[path[0]], path[1:], value, key)
+    return tuple(entries)

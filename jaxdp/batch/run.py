@@ -1,0 +1,161 @@
+"""A sweep from start to end."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxdp.batch import engine
+from jaxdp.batch.job import Job, Recipe
+from jaxdp.batch.layout import Layout
+from jaxdp.batch.plan import Chunk, Plan
+from jaxdp.batch.progress import progress_bar
+from jaxdp.models.arrays import on_cpu
+from jaxdp.models.limits import check_memory
+from jaxdp.models.status import FIRST_INVALID, SolveError, Status
+
+#: A stored chunk's share of the sweep and its size in bytes, at most.
+_LEAST_CHUNKS = 32
+_CHUNK_BYTES = 2**24
+_ROWS_NAMED = 5
+
+
+class Sweep:
+    def __init__(self, recipe: Recipe, plan: Plan) -> None:
+        self.recipe, self.plan = recipe, plan
+        rows = plan.first_rows()
+        groups = zip(plan.group_of(rows).tolist(), rows.tolist(), strict=True)
+        self.jobs = {group: Job(recipe, plan, row) for group, row in groups}
+        self.layout = Layout(plan, list(self.jobs.values()))
+        self.devices = engine.worker_devices(self.jobs.values())
+        self._runners: dict[tuple[Job, Any], engine.Runner] = {}
+        self._compiling = threading.Lock()
+        self._chunk_rows = plan.size
+
+    def _runner(self, job: Job, device: Any) -> engine.Runner:
+        with self._compiling:
+            if (job, device) not in self._runners:
+                width = engine.capacity(job, self._chunk_rows)
+                self._runners[job, device] = engine.Runner(job, device, width)
+            return self._runners[job, device]
+
+    def _fill(self, arrays: dict[str, np.ndarray], rows: np.ndarray, device: Any) -> None:
+        """Solve these rows of the plan into the arrays, in order from their first row."""
+        groups = self.plan.group_of(rows)
+        for group in np.unique(groups).tolist():
+            job, members = self.jobs[group], np.flatnonzero(groups == group)
+            columns = self.plan.traced_values(rows[members])
+            for part, results in self._runner(job, device)(columns, len(members)):
+                self.layout.place(arrays, members[part], job, results)
+
+    def _block(self, shares: int, calls: int) -> tuple[int, ...]:
+        """Chunks of at most so many calls, and at least `shares` chunks if there are the rows."""
+        width = max(engine.capacity(job, self.plan.size) for job in self.jobs.values())
+        most = max(_CHUNK_BYTES // self.layout.row_bytes, 1) if on_cpu() else width
+        return self.plan.block_shape(min(calls * width, most, -(-self.plan.size // shares)))
+
+    def _run(self, block: tuple[int, ...], numbers: Any, work: Any, progress: bool | None) -> None:
+        self._chunk_rows = int(np.prod(block))
+        chunks = (self.plan.chunk(number, block) for number in numbers)
+        total = sum(chunk.stop - chunk.start for chunk in chunks)
+        with progress_bar(total, progress) as advance:
+
+            def counted(chunk: Chunk, device: Any) -> None:
+                work(chunk, device)
+                advance(chunk.stop - chunk.start)
+
+            engine.run_all((self.plan.chunk(n, block) for n in numbers), counted, self.devices)
+
+    def in_memory(self, shard: tuple[int, int], progress: bool | None) -> tuple[xr.Dataset, Any]:
+        """The results, and the flat statuses."""
+        check_memory(
+            self.plan.size * self.layout.row_bytes,
+            f"the result of {self.plan.size:,} variants",
+            "pass a store, or keep less",
+            on_host=True,
+        )
+        arrays = self.layout.blank(self.plan.size, filled=shard[1] > 1)
+
+        def work(chunk: Chunk, device: Any) -> None:
+            part = {name: array[chunk.start : chunk.stop] for name, array in arrays.items()}
+            self._fill(part, np.arange(chunk.start, chunk.stop), device)
+
+        # Shares on different machines must agree on the chunks, whatever their cores.
+        block = self._block(2 * len(self.devices) if shard[1] == 1 else 4 * shard[1], calls=1)
+        self._run(block, range(shard[0], self.plan.chunk_count(block), shard[1]), work, progress)
+        return self.layout.dataset(arrays), arrays["status"]
+
+    def stored(
+        self, path: Any, shard: tuple[int, int], progress: bool | None
+    ) -> tuple[xr.Dataset, Any]:
+        """As `in_memory`, doing only the chunks that the store lacks."""
+        from jaxdp.batch.store import Store
+
+        check_memory(
+            self.plan.size * 8, f"a sweep of {self.plan.size:,} variants", "split it", on_host=True
+        )
+        block = self._block(max(_LEAST_CHUNKS, 4 * shard[1]), calls=8)
+        store = Store(path, self.layout, self.recipe, list(self.jobs.values()), block)
+        pending = store.statuses() == Status.NOT_RUN
+        if not store.same_software and not self._reproduces(store, np.flatnonzero(~pending)):
+            raise store.refusal("solving its finished variants again gives other results")
+
+        def work(chunk: Chunk, device: Any) -> None:
+            arrays = self.layout.blank(chunk.stop - chunk.start, filled=False)
+            self._fill(arrays, np.arange(chunk.start, chunk.stop), device)
+            store.write(chunk, arrays)
+
+        share = range(shard[0], self.plan.chunk_count(store.block), shard[1])
+        missing = [
+            number for number in share if pending[self.plan.chunk(number, store.block).start]
+        ]
+        self._run(store.block, missing, work, progress)
+        statuses = store.statuses()
+        return store.open(statuses), statuses
+
+    def _reproduces(self, store: Any, finished: np.ndarray) -> bool:
+        """Whether a sample of the stored variants agrees with this sweep, within their bounds."""
+        if not len(finished):
+            return True
+        rows = np.unique(finished[np.linspace(0, len(finished) - 1, 16).astype(int)])
+        arrays = self.layout.blank(len(rows))
+        self._fill(arrays, rows, self.devices[0])
+        for place, row in enumerate(rows):
+            old, new = store.read(row), {name: array[place] for name, array in arrays.items()}
+            if old["converged"] != new["converged"]:
+                return False
+            slack = old["error_bound"] + new["error_bound"]
+            for name in (name for name in old if old[name].dtype.kind == "f" and new["converged"]):
+                certified = name == ("gain" if "gain" in old else "value")
+                if name not in ("error_bound", "action") and not np.allclose(
+                    old[name], new[name], 0 if certified else 1e-5, slack, equal_nan=True
+                ):
+                    return False
+        return True
+
+    def cause(self, row: int, status: Status) -> str:
+        """Why a variant failed. Bad input is built again untraced, which names what is wrong."""
+        if status >= FIRST_INVALID:
+            try:
+                self.recipe.build(**self.plan.keywords(self.plan.values_at(row)))
+            except ValueError as error:
+                return str(error)
+        return status.advice
+
+    def raise_on_failures(self, result: xr.Dataset, statuses: np.ndarray) -> None:
+        failed = np.flatnonzero(statuses > 0)
+        if not len(failed):
+            return
+        lines = [
+            f"  {self.plan.describe(row)}: {self.cause(row, Status(statuses[row]))}"
+            for row in failed[:_ROWS_NAMED].tolist()
+        ]
+        if len(failed) > _ROWS_NAMED:
+            lines.append(f"  and {len(failed) - _ROWS_NAMED:,} more")
+        raise SolveError(
+            f"{len(failed):,} of {self.plan.size:,} variants failed; the others are in this "
+            "error's .result, which strict=False returns:\n" + "\n".join(lines),
+            Status(statuses[failed[0]]),
+            result,
+        )

@@ -1,0 +1,185 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxdp
+from jaxdp import MDP, SolveError, Status, sweep
+from jaxdp.batch import engine
+from jaxdp.problems import car_rental
+from tests import oracles
+
+SMALL = {"max_cars": 4, "max_move": 2}
+P, R = oracles.random_model(1, forbid=0)
+SCALE = 1.0
+MODIFIED = functools.partial(jaxdp.solve, method=jaxdp.ModifiedPolicyIteration())
+
+
+def truth(discount=0.9, **options):
+    return oracles.optimal_values(*oracles.car_rental_tensor(**SMALL | options), discount)
+
+
+def assert_matches(row, expected):
+    values, policy = expected
+    assert np.abs(row.value.values.ravel() - values).max() <= row.error_bound + 1e-11
+    assert np.array_equal(row.action.values.ravel(), policy - 2)
+
+
+def test_a_grid_solves_every_pair():
+    grid = {"move_cost": [0.5, 1, 3], "requests[0]": np.array([1, 5])}
+    ds = sweep(car_rental, grid=grid, fixed=SMALL)
+    assert ds.value.dims == ("move_cost", "requests[0]", "lot_1", "lot_2")
+    assert set(ds) == {"value", "action", "error_bound", "converged", "status", "steps"}
+    for cost in grid["move_cost"]:
+        for mean in grid["requests[0]"]:
+            row = ds.sel({"move_cost": cost, "requests[0]": mean})
+            assert_matches(row, truth(move_cost=cost, requests=(mean, 4)))
+
+
+def test_variants_keep_their_order_across_chunks():
+    rng = np.random.default_rng(0)
+    variants = {"move_cost": rng.uniform(0.1, 4, 2500), "requests": rng.uniform(1, 4, (2500, 2))}
+    ds = sweep(car_rental, variants=variants, fixed=SMALL)
+    for row in [0, 624, 625, 1300, 2499]:
+        expected = truth(**{key: column[row] for key, column in variants.items()})
+        assert_matches(ds.isel(variant=row), expected)
+    assert np.array_equal(ds.requests, variants["requests"])
+
+
+def test_a_dataframe_keeps_its_index():
+    frame = pd.DataFrame({"move_cost": [1, 2], "requests": [(1, 2), (3, 1)]}, index=["low", "é"])
+    ds = sweep(car_rental, variants=frame, fixed=SMALL)
+    assert_matches(ds.sel(variant="é"), truth(move_cost=2, requests=(3, 1)))
+
+
+def test_swept_sizes_and_strings_share_one_result():
+    variants = {"max_cars": [2, 4, 2], "overflow": ["discard", "forbid", "discard"]}
+    variants["price"] = [5, 6, 7]
+    ds = sweep(car_rental, variants=variants, fixed={"max_move": 2}, solve=MODIFIED)
+    assert ds.value.shape == (3, 5, 5)
+    assert_matches(ds.isel(variant=1), truth(price=6))
+    small = ds.isel(variant=2, lot_1=slice(3), lot_2=slice(3))
+    assert_matches(small, truth(max_cars=2, overflow="discard", price=7))
+    assert ds.value[2].isnull().sum() == ds.action[2].isnull().sum() == 25 - 9
+
+
+def test_float64_is_for_the_call_only(float32):
+    assert sweep(car_rental, grid={"price": [9]}, fixed=SMALL).value.dtype == np.float64
+    assert not jax.config.jax_enable_x64
+    assert car_rental().dtype == np.float32
+
+
+def test_float32_can_be_asked_for():
+    ds = sweep(car_rental, grid={"price": [9]}, fixed=SMALL, precision="float32", solve=MODIFIED)
+    assert ds.value.dtype == np.float32
+    assert_matches(ds.isel(price=0), truth(price=9))
+
+
+def test_failures_are_named_and_the_rest_is_kept():
+    options = {"grid": {"move_cost": [1, np.nan, 2], "requests[0]": [3, -1]}, "fixed": SMALL}
+    with pytest.raises(SolveError, match=r"4 of 6(.|\n)*row 1 .*requests must be") as caught:
+        sweep(car_rental, **options)
+    ds = sweep(car_rental, **options, strict=False)
+    assert ds.equals(caught.value.result)
+    assert ds.converged.values.tolist() == [[True, False], [False, False], [True, False]]
+    assert ds.value[1].isnull().all()
+    assert ds.action[1].isnull().all()
+    assert_matches(ds.isel({"move_cost": 2, "requests[0]": 0}), truth(move_cost=2))
+
+
+def test_new_values_and_lengths_compile_nothing(compilations):
+    sweep(car_rental, grid={"price": [8, 9]}, fixed=SMALL | {"discount": 0.9})
+    compilations.clear()
+    ds = sweep(car_rental, grid={"price": np.linspace(1, 2, 77)}, fixed=SMALL | {"discount": 0.5})
+    assert compilations == []
+    assert_matches(ds.isel(price=-1), truth(0.5, price=2))
+
+
+def test_changed_globals_and_closures_are_seen(monkeypatch):
+    rewards = R.copy()
+
+    def build(bonus):
+        return MDP(P, rewards * SCALE + bonus, 0.9)
+
+    def check(expected):
+        values = sweep(build, grid={"bonus": [0.0]}, solve=MODIFIED).value[0]
+        np.testing.assert_allclose(values, oracles.optimal_values(P, expected, 0.9)[0], atol=1e-6)
+
+    check(R)
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    check(2 * R)
+    rewards[0] = 7
+    check(2 * rewards)
+
+
+def test_measure_and_keep():
+    def measure(mdp, solution, keywords):
+        return {"root": jnp.sqrt(keywords["price"] - 5), "q": jaxdp.q_values(mdp, solution)}
+
+    ds = sweep(
+        car_rental,
+        grid={"price": [9, 4]},
+        fixed=SMALL,
+        measure=measure,
+        keep=["policy"],
+        strict=False,
+    )
+    assert "value" not in ds
+    assert ds.status.values.tolist() == [0, Status.NAN_MEASURE]
+    assert ds.root[0] == 2
+    assert ds.q.dims == ("price", "lot_1", "lot_2", "q_0")
+    assert np.array_equal(ds.q[0].argmax("q_0"), ds.policy[0])
+
+
+def test_labels_integers_and_static_numbers():
+    def build(column, size):
+        labels = {"level": jnp.linspace(0, 1, 12)}
+        rewards = jnp.asarray(R)[:, column] * len(range(size))
+        return MDP(P, rewards, 0.9, states=labels, actions=["a", "b", "c"])
+
+    ds = sweep(build, grid={"column": [0, 2], "size": [3]}, static=["size"], solve=MODIFIED)
+    values, policy = oracles.optimal_values(P, np.tile(3 * R[:, 2:], 3), 0.9)
+    np.testing.assert_allclose(ds.value[1, 0], values, atol=1e-6)
+    np.testing.assert_allclose(ds.level, np.linspace(0, 1, 12))
+    assert ds.action[1, 0].values.tolist() == ["abc"[index] for index in policy]
+    with pytest.raises(ValueError, match="name the parameter in static"):
+        sweep(build, grid={"column": [0], "size": [3]})
+
+
+def test_the_accelerator_path_gives_the_same(monkeypatch):
+    options = {"grid": {"price": np.linspace(1, 9, 300)}, "fixed": SMALL}
+    expected = sweep(car_rental, **options)
+    monkeypatch.setattr(engine, "on_cpu", lambda: False)
+    np.testing.assert_allclose(sweep(car_rental, **options).value, expected.value, atol=2e-6)
+
+
+def test_progress_is_silent_in_a_pipe(capsys):
+    sweep(car_rental, grid={"price": [8, 9]}, fixed=SMALL)
+    assert capsys.readouterr() == ("", "")
+    sweep(car_rental, grid={"price": [8, 9]}, fixed=SMALL, progress=True)
+    assert "2/2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"grid": {"move_cots": [1]}}, "did you mean 'move_cost'"),
+        ({"grid": {"price": 3}}, "needs a sequence"),
+        ({"grid": {"price": []}}, "no values"),
+        ({"grid": {"price": [1]}, "fixed": {"price": 2}}, "given twice"),
+        ({"grid": {"requests[2]": [1]}}, "2 entries"),
+        ({"grid": {"price": ["8"]}}, "real numbers"),
+        ({"variants": {"price": [1], "move_cost": [1, 2]}}, "equally long"),
+        ({"grid": {"price": [1]}, "keep": ["values"]}, "did you mean 'value'"),
+        ({"grid": {"price": [1]}, "shard": (2, 2)}, "shard must be"),
+        ({"grid": {"price": range(40_000), "move_cost": range(40_000)}}, "too large.*pass a store"),
+        ({"grid": dict.fromkeys(["price", "move_cost", "discount"], range(2000))}, "32-bit"),
+        ({}, "give a grid or variants"),
+    ],
+)
+def test_bad_requests_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        sweep(car_rental, **options)
