@@ -133,8 +133,11 @@ def run_all(tasks: Iterable[T], work: Callable[[T, Any], None], devices: list[An
 
     with ThreadPoolExecutor(len(devices), "jaxdp") as pool:
         try:
-            futures = [pool.submit(worker, device) for device in devices]
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
+            running = {pool.submit(worker, device) for device in devices}
+            while running:
+                # Not every platform lets Ctrl-C end a wait that has no timeout.
+                done, running = wait(running, 0.2, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
         finally:
             stop.set()

@@ -93,7 +93,7 @@ class Layout:
         for column in plan.columns:
             dim, values = plan.dims[column.axis], column.values
             if column.codes is not None or (dim == column.key and values.ndim > 1):
-                values = _plain(values)
+                values = plain_labels(values)
             entries = [f"{column.key}_entry{i or ''}" for i in range(values.ndim - 1)]
             coords[column.key] = ((dim, *entries), values)
         codes = {
@@ -135,11 +135,12 @@ def _kind(name: str, job: Job) -> tuple[np.dtype, Any]:
     return dtype, {"f": np.nan, "b": False}.get(dtype.kind, -1)
 
 
-def _plain(values: np.ndarray) -> np.ndarray:
+def plain_labels(values: np.ndarray) -> np.ndarray:
     """One label for each value: numbers or booleans if they all are, and otherwise text."""
     items = values.tolist()
     if all(isinstance(item, int | float) for item in items):
         return np.array(items)
+    items = [tuple(item) if isinstance(item, list) else item for item in items]
     return np.array([getattr(item, "__name__", None) or str(item) for item in items], object)
 
 
@@ -147,4 +148,4 @@ def _index_labels(plan: Plan) -> Any:
     if plan.index is None:
         return np.arange(plan.shape[0])
     labels = plan.index.to_flat_index().to_numpy()
-    return _plain(labels) if labels.dtype == object else labels
+    return plain_labels(labels) if labels.dtype == object else labels

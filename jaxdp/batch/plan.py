@@ -1,11 +1,8 @@
 """The table of a sweep's parameters, and its division into chunks."""
 
 import dataclasses
-import difflib
 import functools
-import inspect
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,9 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxdp.batch.keywords import check_keys, declared_static, keywords_for
 from jaxdp.models.limits import check_count
-
-_KEY = re.compile(r"(\w+)((?:\[\d+\])*)")
+from jaxdp.models.names import split_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,27 +36,6 @@ class Chunk(NamedTuple):
     block: tuple[slice, ...]
 
 
-def split_key(key: str) -> tuple[str, tuple[int, ...]]:
-    """`"requests[0]"` is `("requests", (0,))`."""
-    match = _KEY.fullmatch(key) if isinstance(key, str) else None
-    if match is None:
-        raise ValueError(f"{key!r} is not a parameter's name, or an entry such as 'requests[0]'")
-    return match[1], tuple(int(index) for index in re.findall(r"\d+", match[2]))
-
-
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
-    known = list(known)
-    close = difflib.get_close_matches(name, known, 1)
-    hint = f" (did you mean {close[0]!r}?)" if close else ""
-    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
-
-
-def declared_static(build: Callable[..., Any]) -> tuple[str, ...]:
-    while isinstance(build, functools.partial):
-        build = build.func
-    return tuple(getattr(build, "static", ()))
-
-
 class Plan:
     """The product of the `variants` table and each `grid` parameter, never written out."""
 
@@ -72,11 +48,11 @@ class Plan:
         static: Iterable[str],
     ) -> None:
         self.fixed = dict(fixed or {})
-        self.parameters = inspect.signature(build).parameters
+        self.build = build
         static = [static] if isinstance(static, str) else list(static)
         self.index: pd.Index | None = None
         if isinstance(variants, pd.DataFrame):
-            self.index = variants.index
+            self.index, self._file_rows = variants.index, variants.attrs.get("rows")
             self._check_once(list(variants.columns))
             variants = {key: variants[key].to_numpy() for key in variants.columns}
         tables = [] if variants is None else [("variant", dict(variants))]
@@ -85,7 +61,7 @@ class Plan:
             raise ValueError("give a grid or variants to sweep over")
         keys = [key for _, table in tables for key in table]
         self._check_once([*keys, *self.fixed])
-        self._check_names([*keys, *self.fixed], static)
+        check_keys(build, [*keys, *self.fixed], static)
 
         untraced = {*static, *declared_static(build)}
         self.dims = tuple(name for name, _ in tables)
@@ -105,19 +81,6 @@ class Plan:
         for key in keys:
             if keys.count(key) > 1:
                 raise ValueError(f"the parameter {key!r} is given twice")
-
-    def _check_names(self, keys: list[str], static: list[str]) -> None:
-        kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
-        if inspect.Parameter.VAR_KEYWORD in kinds.values():
-            return
-        names = [split_key(key)[0] for key in keys]
-        for name in [*names, *(split_key(key)[0] for key in static)]:
-            if name not in kinds:
-                raise unknown_name("parameter", name, kinds)
-        for name, parameter in self.parameters.items():
-            needed = parameter.default is parameter.empty and name not in names
-            if needed and parameter.kind is not parameter.VAR_POSITIONAL:
-                raise ValueError(f"the parameter {name!r} has no default, and is not given")
 
     def _length(self, axis: int) -> int:
         lengths = {c.key: len(c.values) for c in self.columns if c.axis == axis}
@@ -164,19 +127,16 @@ class Plan:
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of `build`, with entries such as `requests[0]` put in their places."""
-        given = {**self.fixed, **values}
-        keywords = {key: value for key, value in given.items() if "[" not in key}
-        for key in (key for key in given if "[" in key):
-            name, path = split_key(key)
-            default = self.parameters[name].default if name in self.parameters else None
-            keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
-        return keywords
+        return keywords_for(self.build, {**self.fixed, **values})
 
     def describe(self, row: int) -> str:
         values = ", ".join(f"{key}={value}" for key, value in self.values_at(row).items())
-        label = row
-        if self.index is not None:
-            label = self.index[np.unravel_index(row, self.shape)[0]]
+        if self.index is None:
+            return f"row {row} ({values})"
+        place = np.unravel_index(row, self.shape)[0]
+        label = self.index[place]
+        if self.index.name == "name" and len(self._file_rows or ()) == len(self.index):
+            label = f"{self._file_rows[place]}, {label!r}"
         return f"row {label} ({values})"
 
     def block_shape(self, rows: int) -> tuple[int, ...]:
@@ -231,17 +191,3 @@ def _numbers(values: Any) -> np.ndarray | None:
         except ValueError:
             return None
     return values if values.dtype.kind in "iuf" else None
-
-
-def _with_entry(whole: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
-    if not path:
-        return value
-    listed = isinstance(whole, list | tuple) or np.ndim(whole) > 0
-    if not listed or path[0] >= len(whole):
-        has = f"{len(whole)} entries, numbered from 0" if listed else "no entries"
-        raise ValueError(f"cannot set {key}: the parameter has {has}; give it whole in fixed")
-    if not isinstance(whole, list | tuple):
-        return jax.numpy.asarray(whole, jax.numpy.result_type(whole, value)).at[path].set(value)
-    entries = list(whole)
-    entries[path[0]] = _with_entry(entries[path[0]], path[1:], value, key)
-    return tuple(entries)

@@ -26,7 +26,7 @@ class Sweep:
         self.recipe, self.plan = recipe, plan
         rows = plan.first_rows()
         groups = zip(plan.group_of(rows).tolist(), rows.tolist(), strict=True)
-        self.jobs = {group: Job(recipe, plan, row) for group, row in groups}
+        self.jobs = {group: _job_for(recipe, plan, row) for group, row in groups}
         self.layout = Layout(plan, list(self.jobs.values()))
         self.devices = engine.worker_devices(self.jobs.values())
         self._runners: dict[tuple[Job, Any], engine.Runner] = {}
@@ -134,21 +134,12 @@ class Sweep:
                     return False
         return True
 
-    def cause(self, row: int, status: Status) -> str:
-        """Why a variant failed. Bad input is built again untraced, which names what is wrong."""
-        if status >= FIRST_INVALID:
-            try:
-                self.recipe.build(**self.plan.keywords(self.plan.values_at(row)))
-            except ValueError as error:
-                return str(error)
-        return status.advice
-
     def raise_on_failures(self, result: xr.Dataset, statuses: np.ndarray) -> None:
         failed = np.flatnonzero(statuses > 0)
         if not len(failed):
             return
         lines = [
-            f"  {self.plan.describe(row)}: {self.cause(row, Status(statuses[row]))}"
+            f"  {self.plan.describe(row)}: {cause_of(self.plan, row, Status(statuses[row]))}"
             for row in failed[:_ROWS_NAMED].tolist()
         ]
         if len(failed) > _ROWS_NAMED:
@@ -159,3 +150,22 @@ class Sweep:
             Status(statuses[failed[0]]),
             result,
         )
+
+
+def cause_of(plan: Plan, row: int, status: Status) -> str:
+    """Why a variant failed. Bad input is built again untraced, which names what is wrong."""
+    if status >= FIRST_INVALID:
+        try:
+            plan.build(**plan.keywords(plan.values_at(row)))
+        except ValueError as error:
+            return str(error)
+    return status.advice
+
+
+def _job_for(recipe: Recipe, plan: Plan, row: int) -> Job:
+    try:
+        return Job(recipe, plan, row)
+    except ValueError as error:
+        if not plan.static:
+            raise
+        raise ValueError(f"{plan.describe(row)}: {error}") from error

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxdp.models.mdp import MDP
+from jaxdp.models.names import unknown_name
 from jaxdp.solvers.solution import Solution
 from jaxdp.solvers.solve import solve as solve_mdp
 
@@ -53,7 +54,7 @@ def sweep(
         A Dataset over `variant` and each grid parameter, then the state axes.
     """
     from jaxdp.batch.job import KEEPABLE, Recipe
-    from jaxdp.batch.plan import Plan, unknown_name
+    from jaxdp.batch.plan import Plan
     from jaxdp.batch.run import Sweep
 
     keep = (keep,) if isinstance(keep, str) else tuple(keep)

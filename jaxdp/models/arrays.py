@@ -61,6 +61,19 @@ def as_indices(value: Any, name: str) -> Any:
     return array.astype(np.int32) if array.dtype != np.int32 else array
 
 
+def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
+    """A whole number that shapes an array or a loop, and so cannot be traced."""
+    if type(value) is int and least <= value <= most:
+        return value
+    if is_traced(value):
+        raise ValueError(f"{name} is a size, so it cannot be traced; in a sweep, name it in static")
+    number = value if type(value) is int else as_array(value, name)
+    if np.ndim(number) or not least <= number <= most or number == np.inf or number != int(number):
+        limit = "up" if most == np.inf else f"to {most:,}"
+        raise ValueError(f"{name} must be a whole number from {least} {limit}, not {value}")
+    return int(number)
+
+
 def take(array: Array, index: Any) -> Array:
     """`array[index]` for indices known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -21,7 +21,7 @@ class Labels(Record):
     fixed: range | tuple[str, ...] | None = static()
 
     @staticmethod
-    def of(labels: Any, name: str) -> "Labels":
+    def of(labels: Any, name: str, distinct: bool = True) -> "Labels":
         """From a count, a range, or a sequence of numbers, rows of numbers or strings."""
         if isinstance(labels, Labels):
             return labels
@@ -37,10 +37,10 @@ class Labels(Record):
                 raise ValueError(f"{name} must be a count, or labels of shape [n] or [n, k]")
         if len(result) == 0:
             raise ValueError(f"{name} must not be empty")
-        if not isinstance(labels, range) and not is_traced(result):
-            distinct, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
+        if distinct and not isinstance(labels, range) and not is_traced(result):
+            found, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
             if counts.max() > 1:
-                raise ValueError(f"{name} has the label {distinct[counts.argmax()]} twice")
+                raise ValueError(f"{name} has the label {found[counts.argmax()]} twice")
         return result
 
     def __len__(self) -> int:

@@ -67,11 +67,7 @@ class MDP(Record):
         num_states, num_actions = form.shape
         space = Space.of(num_states if states is None else states)
         labels = Labels.of(num_actions if actions is None else actions, "actions")
-        if (space.size, len(labels)) != form.shape:
-            raise ValueError(
-                f"the transitions have {num_states} states and {num_actions} actions, "
-                f"but the labels have {space.size} and {len(labels)}"
-            )
+        _check_labels(form.shape, space, labels)
         stored = sum(np.size(leaf) for leaf in jax.tree.leaves(form)) / (num_states * num_actions)
         size = (stored + 1) * working_dtype().itemsize
         check_table(num_states, num_actions, size, "use a form that stores less, or from_function")
@@ -100,12 +96,13 @@ class MDP(Record):
         metrics: Mapping[str, Any] | None,
         continuing: bool,
     ) -> None:
+        _check_labels(pairs.shape, space, labels)
         if "reward" in (metrics or {}):
             raise ValueError("a metric cannot be named 'reward', which long_run uses")
         vars(self).update(
             pairs=pairs,
             facts=facts,
-            discount=validation.as_discount(discount, working_dtype()),
+            discount=validation.as_discount(discount, facts.terms.dtype),
             space=space,
             action_labels=labels,
             lazy_metrics={
@@ -222,8 +219,18 @@ class MDP(Record):
         """A checked copy with some of the constructor's arguments changed."""
         self.check_single()
         stale = self.dtype != working_dtype() and isinstance(self.pairs, Table)
-        if changes.keys() == {"discount"} and not stale:
-            return self._with(discount=validation.as_discount(changes["discount"], self.dtype))
+        if changes.keys() <= {"discount", "states", "actions", "metrics"} and not stale:
+            mdp = object.__new__(MDP)
+            mdp._assemble(
+                self.pairs,
+                self.facts,
+                changes.get("discount", self.discount),
+                Space.of(changes.get("states", self.space)),
+                Labels.of(changes.get("actions", self.action_labels), "actions"),
+                changes.get("metrics", self.lazy_metrics),
+                self.continuing,
+            )
+            return mdp
         current = {
             "transitions": self.transitions,
             "rewards": self.rewards,
@@ -280,6 +287,14 @@ class MDP(Record):
             message = policies.explain(choice.invalid, policy, self.space, self.action_labels)
             raise ValueError(message)
         return chain._with(discount=self.discount), choice
+
+
+def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
+    if (space.size, len(labels)) != shape:
+        raise ValueError(
+            f"the transitions have {shape[0]} states and {shape[1]} actions, "
+            f"but the labels have {space.size} and {len(labels)}"
+        )
 
 
 @jax.jit

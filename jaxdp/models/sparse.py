@@ -83,6 +83,9 @@ class Sparse(Form):
         return Sparse(select(self.successors), select(self.probabilities), ends)
 
     def restrict(self, policy: Array) -> Form:
+        return self._chosen(policy)
+
+    def _chosen(self, policy: Array) -> "Sparse":
         states, actions = self.shape
         rows = jnp.arange(states, dtype=policy.dtype) * actions + policy
         return self._rows(lambda array: take(array.reshape(states * actions, 1, -1), rows))

@@ -10,12 +10,12 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxdp.models import MDP, Factored, static
-from jaxdp.models.arrays import HIGHEST, take
+from jaxdp.models.arrays import HIGHEST, take, whole
 from jaxdp.models.limits import check_count, check_table
 from jaxdp.models.record import Record
 from jaxdp.problems.distributions import Counts, histogram, poisson
 from jaxdp.problems.fleet_moves import Routes, as_routes, moves
-from jaxdp.problems.parameters import Numbers, one_of, sizes, whole
+from jaxdp.problems.parameters import Numbers, one_of, sizes
 
 _SMALLER = "lower max_cars or max_move"
 
@@ -100,7 +100,7 @@ def car_rental(
     )
     mdp = _build(fleet, rates)
     metrics = {name: Partial(metric, fleet, rates) for name, metric in _METRICS.items()}
-    return numbers.finish(mdp._with(lazy_metrics=metrics), discount)
+    return numbers.finish(mdp, discount, metrics=metrics)
 
 
 def _per_lot(value: Any, rank: int) -> int | None:

@@ -74,6 +74,13 @@ def _log_peaks(size: int) -> np.ndarray:
     return np.concatenate([direct, -np.log(2 * np.pi * k) / 2 - series])
 
 
+def geometric(mean: Array, size: int) -> Counts:
+    """On 0, 1, 2, ..."""
+    ratio = mean / (1 + mean)
+    at_least = jnp.cumprod(jnp.where(jnp.arange(size) == 0, 1, ratio))
+    return Counts(at_least / (1 + mean), at_least, mean)
+
+
 def histogram(counts: Array, size: int) -> Counts:
     """From counts or probabilities of 0, 1, 2, ..., of any length."""
     total = counts.sum()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxdp.models.arrays import whole
 from jaxdp.models.limits import check_memory
-from jaxdp.problems.parameters import whole
 
 Routes = tuple[tuple[int, int], ...]
 

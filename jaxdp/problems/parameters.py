@@ -22,18 +22,6 @@ def sizes(*names: str) -> Callable[[F], F]:
     return declare
 
 
-def whole(value: Any, name: str, least: int = 0) -> int:
-    """A size."""
-    if type(value) is int and value >= least:
-        return value
-    if is_traced(value):
-        raise ValueError(f"{name} sets the size of the model, so it cannot be traced")
-    number = as_array(value, name)
-    if number.ndim or not least <= number < np.inf or number != int(number):
-        raise ValueError(f"{name} must be a whole number from {least} up, not {value}")
-    return int(number)
-
-
 def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
@@ -85,7 +73,7 @@ class Numbers:
             raise ValueError(f"{name} must have a positive entry")
         return counts
 
-    def finish(self, mdp: MDP, discount: Any) -> MDP:
+    def finish(self, mdp: MDP, discount: Any, **changes: Any) -> MDP:
         """Give a model built under `jit` its discount, which thus stays concrete if it was."""
-        mdp = mdp.replace(discount=discount)
+        mdp = mdp.replace(discount=discount, **changes)
         return mdp if self.valid is True else mdp.require(self.valid, "a parameter is out of range")

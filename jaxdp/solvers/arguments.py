@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import as_array, is_traced
+from jaxdp.models.arrays import as_array, is_traced, whole
 from jaxdp.models.limits import MAX_INDEX
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
@@ -53,18 +53,12 @@ def as_temperature(value: Any) -> Any:
     return temperature if is_traced(temperature) or temperature else None
 
 
-def as_count(value: Any, name: str, least: int) -> int:
-    """A whole number that shapes an array or a loop, and so cannot be traced."""
-    if is_traced(value):
-        raise ValueError(f"{name} must be a Python integer; it cannot be traced")
-    count = as_array(value, name)
-    if count.ndim or not least <= count < np.inf or count != int(count):
-        raise ValueError(f"{name} must be a whole number from {least} up, not {value}")
-    return min(int(count), MAX_INDEX)
-
-
 def as_max_steps(value: Any) -> Any:
-    return value if value is None or is_traced(value) else np.int32(as_count(value, "max_steps", 1))
+    return (
+        value
+        if value is None or is_traced(value)
+        else np.int32(min(whole(value, "max_steps", 1), MAX_INDEX))
+    )
 
 
 def as_values(value: Any, name: str, mdp: MDP) -> Array | None:

@@ -42,10 +42,6 @@ def solve_average(
     arguments.check_model(mdp, needs_discount=False)
     model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
     method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    if getattr(method, "in_place", False):
-        raise ValueError(
-            "in-place backups do not converge to an average reward; use another method"
-        )
     solution = _solve(model._with(discount=None), method, request, temperature, strict)
     if strict:
         raise_on_failure(solution.status, mdp.space, solution)

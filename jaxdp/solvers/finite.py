@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm
+from jaxdp.models.arrays import norm, whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
@@ -35,7 +35,7 @@ def solve_finite(
     """
     arguments.check_model(mdp)
     horizon, temperature = (
-        arguments.as_count(horizon, "horizon", 0),
+        whole(horizon, "horizon"),
         arguments.as_temperature(temperature),
     )
     columns = 2 + (0 if temperature is None else mdp.num_actions)

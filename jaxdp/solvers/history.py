@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm
+from jaxdp.models.arrays import norm, whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
@@ -50,7 +50,7 @@ def history(
             "history takes ValueIteration(), PolicyIteration() or ModifiedPolicyIteration(), "
             f"not {method!r}"
         )
-    steps = arguments.as_count(steps, "steps", 0)
+    steps = whole(steps, "steps")
     check_memory(steps * mdp.num_states * 24, f"a history of {steps:,} steps", "take fewer")
     model, request = arguments.as_request(mdp, None, None, initial_values, initial_policy)
     first = None

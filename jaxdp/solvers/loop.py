@@ -62,8 +62,8 @@ class Iterate(NamedTuple):
 class Method(Record):
     """A rule for the next values. The loop does the backups, the bound and the stopping."""
 
-    def start(self, bellman: Bellman, offset: Array) -> Any:
-        """The method's own memory. `offset` was taken off the initial values to centre them."""
+    def start(self) -> Any:
+        """The method's own memory."""
         return ()
 
     def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:
@@ -75,11 +75,11 @@ class Method(Record):
         return self
 
 
-def centre(bellman: Bellman, values: Array) -> tuple[Array, Array, Array]:
-    """The values without their offset, that offset, and their norm afterwards."""
+def centre(bellman: Bellman, values: Array) -> tuple[Array, Array]:
+    """The values without their offset, and their norm afterwards."""
     low, high = reduce_together(least=[values], most=[values])
     offset = jnp.where(bellman.closed, low / 2 + high / 2, 0)
-    return values - offset, offset, jnp.maximum(offset - low, high - offset)
+    return values - offset, jnp.maximum(offset - low, high - offset)
 
 
 def fixed_point(criterion: Criterion, method: Method, request: Request, fault: Array) -> Iterate:
@@ -107,33 +107,33 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
     def advance(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         last, memory = carry
         values, memory, work = method.step(criterion, last, memory)
-        values, _, size = centre(bellman, values)
+        values, size = centre(bellman, values)
         backup = bellman.backup(values, last.backup.policy, bellman.tie_margin(size))
         residual = Residual.of(bellman, values, size, backup, last.backup.policy)
         at = judge(values, backup, residual, last, work)
         refuted = criterion.refute(values, backup, residual, at.idle)
         return at._replace(status=jnp.where(refuted != 0, refuted, at.status)), memory
 
-    values, offset, size, backup = _first_backup(bellman, request)
+    values, size, backup = _first_backup(bellman, request)
     residual = Residual.of(bellman, values, size, backup, None)
     never, zero = jnp.array(jnp.inf, bellman.dtype), jnp.int32(0)
     before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 4)
     first = judge(values, backup, residual, before, 0)
     first = first._replace(status=jnp.where(fault != 0, fault, first.status))
-    start = (first, method.start(bellman, offset))
+    start = (first, method.start())
     return lax.while_loop(lambda carry: carry[0].status == RUNNING, advance, start)[0]
 
 
-def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Array, Backup]:
-    """The centred initial values, their offset and norm, and a backup that keeps the policy."""
+def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Backup]:
+    """The centred initial values, their norm, and a backup that keeps the policy."""
     zeros = jnp.zeros(bellman.pairs.shape[0], bellman.dtype)
-    values, offset, size = zeros, zeros[0], zeros[0]
+    values, size = zeros, zeros[0]
     if request.values is None and request.policy is None:
-        return values, offset, size, bellman.backup(None)
+        return values, size, bellman.backup(None)
     # If zero is the answer, no other start ever meets a tolerance relative to it.
     solved = (bellman.backup(None).values == 0).all()
     if request.values is not None:
-        values, offset, size = centre(bellman, jnp.where(solved, 0, request.values))
+        values, size = centre(bellman, jnp.where(solved, 0, request.values))
     start = None if request.values is None else values
     margin = jnp.where(solved, 0, jnp.inf).astype(bellman.dtype)
-    return values, offset, size, bellman.backup(start, request.policy, margin)
+    return values, size, bellman.backup(start, request.policy, margin)

@@ -12,7 +12,7 @@ from jax import Array
 from jaxdp.models.arrays import reduce_together
 from jaxdp.models.record import static
 from jaxdp.solvers import linear
-from jaxdp.solvers.bellman import Bellman, Chain
+from jaxdp.solvers.bellman import Chain
 from jaxdp.solvers.bounds import Criterion
 from jaxdp.solvers.linear import Effort, Operator
 from jaxdp.solvers.loop import Iterate, Method
@@ -87,7 +87,7 @@ class InexactPolicyIteration(Method):
     stops halving, so it converges even where every Krylov step fails.
     """
 
-    def start(self, bellman: Bellman, offset: Array) -> Any:
+    def start(self) -> Any:
         return Effort.fresh()
 
     def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:

@@ -7,9 +7,12 @@ from jax import Array, lax
 
 from jaxdp.models.arrays import take
 from jaxdp.models.record import static
+from jaxdp.solvers.batching import when
 from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.bounds import Criterion
-from jaxdp.solvers.loop import Iterate, Method, centre
+from jaxdp.solvers.loop import Iterate, Method
+
+_PATIENCE = 32
 
 
 class ValueIteration(Method):
@@ -18,26 +21,28 @@ class ValueIteration(Method):
 
     in_place: bool = static(default=False)
 
-    def start(self, bellman: Bellman, offset: Array) -> Any:
-        return offset
-
     def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:
+        bellman, values = criterion.bellman, at.backup.values
         if self.in_place:
-            values = backup_in_place(criterion.bellman, at.values, memory)
-            values, offset, _ = centre(criterion.bellman, values)
-            return values, memory + offset, 1
-        if criterion.damping == 1:
-            return at.backup.values, memory, 0
-        return at.values + criterion.damping * (at.backup.values - at.values), memory, 0
+            # Unlike an ordinary backup, a pass depends on the level of the values. It starts
+            # from their proved lower bound, from which it can only rise.
+            gain = jnp.where(bellman.closed, bellman.discount * at.residual.low, 0)
+            # That level is also all that passes are slow to find, and the bound supplies it
+            # for ordinary backups, so those take over until the residual halves again.
+            useful = ~jnp.asarray(bellman.closed) | (at.idle < _PATIENCE)
+            values = when(useful, lambda values: backup_in_place(bellman, values, gain), values)
+        if criterion.damping != 1:
+            values = at.values + criterion.damping * (values - at.values)
+        return values, memory, int(self.in_place)
 
 
-def backup_in_place(bellman: Bellman, values: Array, offset: Any = 0) -> Array:
-    """One Gauss-Seidel pass over `values + offset`, returned without the offset."""
+def backup_in_place(bellman: Bellman, values: Array, gain: Any = 0) -> Array:
+    """One Gauss-Seidel pass over `values + gain / (1 - discount)`, returned without that term."""
     terminal, may_rest = bellman.pairs.terminal, bellman.may_rest
 
     def update(state: Array, values: Array) -> Array:
         rewards, expected = bellman.pairs.at(values, state)
-        action_values = rewards + bellman.discount * expected - (1 - bellman.discount) * offset
+        action_values = rewards + bellman.discount * expected - gain
         best = bellman.decide(
             action_values[:, None],
             terminal=None if terminal is None else take(terminal, state)[None],

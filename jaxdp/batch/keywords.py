@@ -1,0 +1,56 @@
+"""From parameters, some of which are entries such as `requests[0]`, to a call of `build`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdp.models.names import split_key, unknown_name
+
+
+def declared_static(build: Callable[..., Any]) -> tuple[str, ...]:
+    while isinstance(build, functools.partial):
+        build = build.func
+    return tuple(getattr(build, "static", ()))
+
+
+def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[str] = ()) -> None:
+    """Raise `ValueError` unless `build` takes these names and needs no other."""
+    parameters = inspect.signature(build).parameters
+    names = [split_key(key)[0] for key in keys]
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in [*names, *(split_key(key)[0] for key in static)]:
+            if name not in parameters:
+                raise unknown_name("parameter", name, parameters)
+    for name, parameter in parameters.items():
+        starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and name not in names and not starred:
+            raise ValueError(f"the parameter {name!r} has no default, and is not given")
+
+
+def keywords_for(build: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each entry goes into its place in the parameter's given value, or in its default."""
+    check_keys(build, given)
+    parameters = inspect.signature(build).parameters
+    keywords = {key: value for key, value in given.items() if "[" not in key}
+    for key in (key for key in given if "[" in key):
+        name, path = split_key(key)
+        default = parameters[name].default if name in parameters else None
+        keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
+    return keywords
+
+
+def _with_entry(whole: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
+    if not path:
+        return value
+    listed = isinstance(whole, list | tuple) or np.ndim(whole) > 0
+    if not listed or path[0] >= len(whole):
+        has = f"{len(whole)} entries, numbered from 0" if listed else "no entries"
+        raise ValueError(f"cannot set {key}: the parameter has {has}; give it whole as well")
+    entry = _with_entry(whole[path[0]], path[1:], value, key)
+    if isinstance(whole, list | tuple):
+        return (*whole[: path[0]], entry, *whole[path[0] + 1 :])
+    return jnp.asarray(whole, jnp.result_type(whole, entry)).at[path[0]].set(entry)

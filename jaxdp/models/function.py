@@ -1,0 +1,299 @@
+"""Models given as a function: tabulated, or recomputed a block of states at a time."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdp.models import validation
+from jaxdp.models.arrays import as_array, is_traced, on_cpu, take, working_dtype
+from jaxdp.models.labels import Labels, Space
+from jaxdp.models.limits import check_count, check_memory, check_table, device_memory
+from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.program import Program
+from jaxdp.models.record import static
+from jaxdp.models.sparse import Sparse
+from jaxdp.models.validation import Facts, Findings, Raw
+
+T = TypeVar("T")
+
+
+def _block_entries() -> int:
+    """How many outcomes are computed at once: a cache's worth, or enough to fill a GPU."""
+    return 2**17 if on_cpu() else 2**24
+
+
+def _worth_storing(states: int, actions: int, events: int) -> bool:
+    size = states * actions * (events + 1) * (4 + working_dtype().itemsize)
+    return size <= 2**27 or size <= min(device_memory() / 8, 7e8 if on_cpu() else np.inf)
+
+
+class Recomputed(Pairs):
+    """Holds only what is needed for each state, and the programs that give the rest."""
+
+    #: `[S]`, where there are terminal states.
+    terminal_values: Any
+    #: `(state, action, event) -> (successor, reward, probability)`, on indices.
+    outcome: Program
+    #: `(state, action) -> bool`.
+    allows: Program | None
+    #: `[S]` or `[A, S]`, once the model is put under a policy.
+    choice: Array | None
+    sizes: tuple[int, int, int] = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.sizes[0], self.sizes[1] if self.choice is None else 1
+
+    @property
+    def _width(self) -> int:
+        """The outcomes that are computed for each state."""
+        restricted = self.choice is not None and self.choice.ndim == 1
+        return self.sizes[2] * (1 if restricted else self.sizes[1])
+
+    def _rows(self, states: Array) -> tuple[Table, Findings]:
+        # The function is called only where its result counts. Elsewhere it could give NaN,
+        # which masking would hide from the values but not from their gradient.
+        source, terminal, worth = states, None, jnp.zeros(())
+        if self.terminal is not None:
+            terminal, worth = take(self.terminal, states), take(self.terminal_values, states)
+            source = jnp.where(terminal, self.terminal.argmin().astype(states.dtype), states)
+        actions, allowed = jnp.arange(self.sizes[1], dtype=jnp.int32), None
+        if self.choice is not None and self.choice.ndim == 1:
+            actions = take(self.choice, source)[:, None]
+        elif self.allows is not None:
+            allowed = jax.vmap(jax.vmap(self.allows, (None, 0)), (0, None))(source, actions)
+            actions = jnp.where(
+                allowed, actions[None], allowed.argmax(1, keepdims=True).astype(jnp.int32)
+            )
+            allowed = allowed if terminal is None else allowed | terminal[:, None]
+
+        by_pair = jax.vmap(jax.vmap(self.outcome, (None, None, 0)), (None, 0, None))
+        events = jnp.arange(self.sizes[2], dtype=jnp.int32)
+        by_state = jax.vmap(by_pair, (0, 0 if actions.ndim == 2 else None, None))
+        successors, rewards, chances = by_state(source, actions, events)
+        raw = Raw(Sparse(successors, chances), rewards, allowed, terminal, worth)
+        table, findings = validation.tabulate(raw, self.sizes[0])
+        if self.choice is not None and self.choice.ndim == 2:
+            table = table.mix(self.choice[:, states])
+        return table, findings
+
+    def _in_blocks(self, function: Callable[[Array, Array], T], axis: int) -> T:
+        """Join `function(start, states)` along `axis`. The last block overlaps the one before."""
+        count = self.sizes[0]
+        size = min(max(_block_entries() // self._width, 1), count)
+
+        # Under `grad`, a block is computed again, not kept.
+        @jax.checkpoint
+        def block(start: Array) -> T:
+            return function(start, start + jnp.arange(size, dtype=jnp.int32))
+
+        if size == count:
+            return block(jnp.int32(0))
+
+        def whole(part: Any) -> Array:
+            shape = list(part.shape)
+            shape[axis] = count
+            return jnp.zeros(shape, part.dtype)
+
+        def step(number: Array, joined: T) -> T:
+            start = jnp.minimum(number * size, count - size).astype(jnp.int32)
+            return jax.tree.map(
+                lambda x, part: lax.dynamic_update_slice_in_dim(x, part, start, axis % x.ndim),
+                joined,
+                block(start),
+            )
+
+        empty = jax.tree.map(whole, jax.eval_shape(block, jnp.int32(0)))
+        return lax.fori_loop(0, -(-count // size), step, empty)
+
+    def map(self, function: Callable[..., T], *by_state: Any) -> T:
+        def block(start: Array, states: Array) -> T:
+            parts = jax.tree.map(
+                lambda x: lax.dynamic_slice_in_dim(x, start, len(states), x.ndim - 1), by_state
+            )
+            return function(self._rows(states)[0], *parts)
+
+        return self._in_blocks(block, -1)
+
+    def survey(self, store: bool) -> tuple[Pairs, Array, Array]:
+        """One pass: these pairs, as a table if `store`; each state's fault and cancellation."""
+
+        def block(start: Array, states: Array) -> Any:
+            table, findings = self._rows(states)
+            assert findings.cancelled is not None
+            stored = (table.rewards.T, table.form) if store else None
+            return stored, findings.faults.max(0), findings.cancelled.max(0)
+
+        stored, faults, cancelled = self._in_blocks(block, 0)
+        return Table(self.terminal, stored[0].T, stored[1]) if store else self, faults, cancelled
+
+    def at(self, values: Array, state: Array) -> tuple[Array, Array]:
+        return self._rows(state[None])[0].at(values, jnp.int32(0))
+
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+        return self._rows(state[None])[0].sample(key, jnp.int32(0), action)
+
+    def restrict(self, policy: Array) -> Pairs:
+        restricted = self._with(choice=policy)
+        if _worth_storing(self.sizes[0], 1, self.sizes[2]):
+            return restricted.survey(store=True)[0]
+        return restricted
+
+    def mix(self, weights: Array) -> Pairs:
+        return self._with(choice=weights)
+
+
+class _Choices:
+    """The actions or the events: a count, labels `[n]` or `[n, k]`, or a dict of axes."""
+
+    def __init__(self, given: Any, name: str) -> None:
+        self.space = Space.of(given) if isinstance(given, Mapping) else None
+        self.given = (
+            Labels.of(given, name, distinct=name == "actions") if self.space is None else None
+        )
+        self.size = self.space.size if self.space else len(self.given or ())
+        check_count(self.size, name, "use fewer")
+
+    def at(self, index: Array) -> Any:
+        if self.space is not None:
+            return _labels_at(self.space, index)
+        assert self.given is not None
+        label = index if self.given.text else self.given.at(index)
+        return tuple(label) if label.ndim else label
+
+    def labels(self) -> Labels:
+        if self.space is None or len(self.space.axes) == 1:
+            return self.given or self.space.axes[0]  # type: ignore[union-attr]
+        columns = [np.arange(len(axis)) if axis.text else axis.array for axis in self.space.axes]
+        xp: Any = jnp if is_traced(columns) else np
+        return Labels(
+            xp.stack(xp.meshgrid(*columns, indexing="ij"), -1).reshape(self.size, -1), None
+        )
+
+
+def _labels_at(space: Space, index: Array) -> Any:
+    """Text cannot be traced, so an axis of text speaks in positions."""
+    labels = []
+    for axis in reversed(space.axes):
+        size = jnp.int32(len(axis))
+        index, place = lax.div(index, size), lax.rem(index, size)
+        labels.append(place if axis.text else axis.at(place))
+    return labels[0] if len(labels) == 1 else tuple(reversed(labels))
+
+
+def _index_of(space: Space, state: Any) -> Array:
+    """The flat index of a state's labels, or -1."""
+    labels = [state] if not isinstance(state, tuple | list) and not jnp.ndim(state) else list(state)
+    if len(labels) != len(space.axes) or any(jnp.ndim(label) for label in labels):
+        raise ValueError(f"step must return a next state with one label for each of {space.names}")
+    index, known = jnp.int32(0), jnp.array(True)
+    for axis, label in zip(space.axes, labels, strict=True):
+        place = (Labels.of(len(axis), "") if axis.text else axis).find(label)
+        index, known = index * len(axis) + place, known & (place >= 0)
+    return jnp.where(known, index, -1)
+
+
+def _scalar(value: Any, what: str, dtype: Any) -> Array:
+    if jnp.ndim(value):
+        raise ValueError(f"{what} must be a scalar, not of shape {jnp.shape(value)}")
+    return jnp.asarray(value).astype(dtype)
+
+
+def tabulate_function(
+    step: Callable[..., Any],
+    allowed: Callable[..., Any] | None,
+    terminal: Callable[..., Any] | None,
+    terminal_values: Any,
+    states: Any,
+    actions: Any,
+    events: Any,
+    store: bool | None,
+) -> tuple[Pairs, Facts, Space, Labels]:
+    """The parts of `MDP.from_function`'s model."""
+    space, dtype = Space.of(states), working_dtype()
+    actions, events = _Choices(actions, "actions"), _Choices(events, "events")
+    sizes = (space.size, actions.size, events.size)
+    check_count(space.size, "states", "use a coarser state space")
+    check_memory(space.size * 200.0, f"a model of {space.size:,} states", "use fewer")
+    check_memory(
+        sizes[1] * sizes[2] * 100.0,
+        f"a state with {sizes[1] * sizes[2]:,} outcomes",
+        "use fewer actions or events",
+    )
+    store = _worth_storing(*sizes) if store is None else bool(store)
+    if store:
+        check_table(*sizes[:2], (events.size + 1) * (4 + dtype.itemsize), "pass store=False")
+
+    def outcome(state: Array, action: Array, event: Array) -> tuple[Array, Array, Array]:
+        result = step(_labels_at(space, state), actions.at(action), events.at(event))
+        if not isinstance(result, tuple | list) or len(result) != 3:
+            raise ValueError("step must return (next_state, reward, probability)")
+        reward = _scalar(result[1], "step's reward", dtype)
+        return _index_of(space, result[0]), reward, _scalar(result[2], "step's probability", dtype)
+
+    def allows(state: Array, action: Array) -> Array:
+        assert allowed is not None
+        return _scalar(allowed(_labels_at(space, state), actions.at(action)), "allowed", bool)
+
+    def ends(state: Array) -> tuple[Array, Any]:
+        assert terminal is not None
+        labels = _labels_at(space, state)
+        worth = terminal_values(labels) if callable(terminal_values) else take(by_state, state)
+        return _scalar(terminal(labels), "terminal", bool), _scalar(worth, "terminal_values", dtype)
+
+    if terminal is not None and not callable(terminal_values):
+        by_state = space.flatten(
+            as_array(terminal_values, "terminal_values"), "terminal_values", dtype
+        )
+    index = jax.ShapeDtypeStruct((), jnp.int32)
+    pairs = Recomputed(
+        terminal=None,
+        terminal_values=None,
+        outcome=_trace(outcome, index, index, index),
+        allows=None if allowed is None else _trace(allows, index, index),
+        choice=None,
+        sizes=sizes,
+    )
+    ending = None if terminal is None else _trace(ends, index)
+    surveyed, facts, worst = _survey(pairs, ending, store)
+    labels = actions.labels()
+    if not is_traced(facts.fault) and facts.fault:
+        findings = _findings(pairs, ending, worst)
+        raise ValueError(validation.explain(findings, space, labels, int(worst)))
+    return surveyed, facts, space, labels
+
+
+def _trace(function: Callable[..., Any], *examples: Any) -> Program:
+    try:
+        return Program.trace(function, *examples)[0]
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            "from_function traces its functions with JAX: use jnp.where for if, jnp.minimum for "
+            "min, and jnp.asarray on an array that they index"
+        ) from error
+
+
+def _with_terminals(pairs: Recomputed, ending: Program | None) -> Recomputed:
+    if ending is None:
+        return pairs
+    terminal, worth = jax.vmap(ending)(jnp.arange(pairs.sizes[0], dtype=jnp.int32))
+    return pairs._with(terminal=terminal, terminal_values=worth)
+
+
+@jax.jit(static_argnames="store")
+def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Array]:
+    surveyed, faults, cancelled = _with_terminals(pairs, ending).survey(store)
+    episodic = None if surveyed.terminal is None else surveyed.terminal.any()
+    facts = Facts(
+        faults.max(), jnp.asarray(pairs.sizes[2], cancelled.dtype), cancelled.max(), episodic
+    )
+    return surveyed, facts, faults.argmax().astype(jnp.int32)
+
+
+@jax.jit
+def _findings(pairs: Recomputed, ending: Program | None, state: Array) -> Findings:
+    return _with_terminals(pairs, ending)._rows(state[None])[1]

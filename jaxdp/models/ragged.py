@@ -1,0 +1,169 @@
+"""A `Sparse` whose rows differ widely in length, as those of a SciPy matrix may."""
+
+import operator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdp.models.arrays import as_floats, take
+from jaxdp.models.form import Form, check_successor_shape, clean, draw
+from jaxdp.models.limits import check_count, check_table
+from jaxdp.models.sparse import Sparse
+
+#: What an entry of the tail costs, in entries of the padded rows.
+_TAIL_COST = 4
+_STRIDE = 64
+
+
+class Tail(NamedTuple):
+    """The entries `[T]` that do not fit the padded rows, in the order of their states."""
+
+    states: Array
+    actions: Array
+    successors: Array
+    probabilities: Array
+    #: `[S + 1]`: where each state's entries begin.
+    starts: Array
+
+
+class Ragged(Sparse):
+    """Padded rows of a usual length, and a list of the entries beyond them."""
+
+    tail: Tail | None
+
+    def __init__(self, head: Sparse, tail: Tail | None) -> None:
+        vars(self).update(vars(head), tail=tail)
+
+    def _by_pair(self, amounts: Array, combine: Any = jax.ops.segment_sum) -> Array:
+        assert self.tail is not None
+        states, actions = self.shape
+        rows = self.tail.states * actions + self.tail.actions
+        return combine(amounts, rows, states * actions, indices_are_sorted=True).reshape(self.shape)
+
+    @property
+    def terms(self) -> Any:
+        if self.tail is None:
+            return super().terms
+        return super().terms + self._by_pair(jnp.ones_like(self.tail.states)).max()
+
+    def expect(self, values: Array) -> Array:
+        head, tail = super().expect(values), self.tail
+        if tail is None:
+            return head
+        return head + self._by_pair(tail.probabilities * take(values, tail.successors))
+
+    def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
+        if self.tail is None:
+            return super().normalised(used, count)
+        pairs = self.tail.states, self.tail.actions
+        head, head_valid = clean(self.probabilities, used[..., None])
+        tail, tail_valid = clean(self.tail.probabilities, take(used, pairs))
+        totals = jnp.where(head_valid, head, jnp.nan).sum(-1)
+        totals += self._by_pair(jnp.where(tail_valid, tail, jnp.nan))
+        scale = jnp.where(totals > 0, totals, 1)
+        rest = self.tail._replace(probabilities=tail / take(scale, pairs))
+        return self._with(probabilities=head / scale[..., None], tail=rest), totals
+
+    def restrict(self, policy: Array) -> Form:
+        tail = self.tail
+        if tail is not None:
+            chances = jnp.where(take(policy, tail.states) == tail.actions, tail.probabilities, 0)
+            tail = tail._replace(actions=jnp.zeros_like(tail.actions), probabilities=chances)
+        return Ragged(self._chosen(policy), tail)
+
+    def _fold_tail(self, state: Array, update: Any, start: Any) -> Any:
+        """`update(carry, entries)` over one state's part of the tail, a stride at a time."""
+        tail = self.tail
+        if tail is None:
+            return start
+        first, end = take(tail.starts, state), take(tail.starts, state + 1)
+
+        def step(stride: Array, carry: Any) -> Any:
+            at = first + stride * _STRIDE + jnp.arange(_STRIDE, dtype=first.dtype)
+            entries = jax.tree.map(lambda column: take(column, jnp.minimum(at, end - 1)), tail[1:4])
+            return update(carry, entries[0], entries[1], jnp.where(at < end, entries[2], 0))
+
+        return lax.fori_loop(
+            jnp.zeros_like(first), (end - first + _STRIDE - 1) // _STRIDE, step, start
+        )
+
+    def expect_at(self, values: Array, state: Array) -> Array:
+        def add(total: Array, actions: Array, successors: Array, chances: Array) -> Array:
+            return total.at[actions].add(chances * take(values, successors))
+
+        return self._fold_tail(state, add, super().expect_at(values, state))
+
+    def average(self, amounts: Array) -> Array:
+        check_successor_shape(amounts, (*self.shape, self.shape[0]))
+        head, tail = super().average(jnp.take_along_axis(amounts, self.successors, -1)), self.tail
+        if tail is None:
+            return head
+        return head + self._by_pair(tail.probabilities * take(amounts, tail[:3]))
+
+    def largest(self, values: Array) -> Array:
+        head, tail = super().largest(values), self.tail
+        if tail is None:
+            return head
+        possible = jnp.where(tail.probabilities > 0, take(values, tail.successors), -jnp.inf)
+        return jnp.maximum(head, self._by_pair(possible, jax.ops.segment_max))
+
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+        def offer(carry: Any, actions: Array, successors: Array, chances: Array) -> Any:
+            key, held, weight = carry
+            key, now = jax.random.split(key)
+            weights = jnp.append(jnp.where(actions == action, chances, 0), weight)
+            return key, jnp.append(successors, held)[draw(now, weights)], weights.sum()
+
+        first, rest = jax.random.split(key)
+        weight = lax.stop_gradient(take(self.probabilities, (state, action)).sum())
+        start = rest, super().sample(first, state, action)[0], weight
+        return lax.stop_gradient(self)._fold_tail(state, offer, start)[1], False
+
+
+def from_scipy(matrix: Any, num_actions: int) -> Ragged:
+    if not hasattr(matrix, "tocsr"):
+        raise ValueError(f"from_scipy takes a SciPy sparse matrix, not {type(matrix).__name__}")
+    (rows, states), actions = matrix.shape, operator.index(num_actions)
+    if rows != states * actions or not rows:
+        raise ValueError(
+            f"with {actions} actions the matrix must have shape [S * {actions}, S], "
+            f"not {matrix.shape}"
+        )
+    check_count(matrix.nnz, "non-zeros", "use from_function")
+    check_table(states, actions, 24 * (1 + matrix.nnz / rows), "use from_function")
+    matrix = matrix.tocsr()
+    data, columns = (
+        as_floats(matrix.data, "the matrix"),
+        matrix.indices.astype(np.int32, copy=False),
+    )
+    if len(columns) and not 0 <= columns.min() <= columns.max() < states:
+        row = (
+            np.searchsorted(matrix.indptr, ((columns < 0) | (columns >= states)).argmax(), "right")
+            - 1
+        )
+        raise ValueError(
+            f"state {row // actions}, action {row % actions}: "
+            "a successor is outside the state space"
+        )
+    lengths = np.diff(matrix.indptr)
+    # One more slot for every row pays while it takes enough entries out of the tail.
+    width = max(int(np.quantile(lengths, 1 - 1 / _TAIL_COST, method="higher")), 1)
+    if lengths.max() <= 2 * lengths.mean():
+        width = max(int(lengths.max()), 1)
+    if (lengths == width).all():
+        return Ragged(Sparse(*(x.reshape(states, actions, width) for x in (columns, data))), None)
+
+    row = np.repeat(np.arange(rows, dtype=np.int32), lengths)
+    beyond = np.arange(len(row), dtype=matrix.indptr.dtype) - matrix.indptr[row] >= width
+    filled = (np.arange(width) < lengths[:, None]).reshape(states, actions, width)
+    successors, chances = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, data.dtype)
+    successors[filled], chances[filled] = columns[~beyond], data[~beyond]
+    if not beyond.any():
+        return Ragged(Sparse(successors, chances), None)
+    state, action = np.divmod(row[beyond], np.int32(actions))
+    starts = np.searchsorted(state, np.arange(states + 1)).astype(np.int32)
+    tail = Tail(state, action, columns[beyond], data[beyond], starts)  # type: ignore[arg-type]
+    return Ragged(Sparse(successors, chances), tail)

@@ -1,0 +1,40 @@
+"""The gambler's problem: Sutton and Barto's Example 4.3."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.models import MDP, Sparse
+from jaxdp.models.arrays import whole
+from jaxdp.models.limits import check_table
+from jaxdp.problems.parameters import Numbers, sizes
+
+
+@sizes("goal")
+def gambler(p: Any = 0.4, goal: int = 100, discount: Any = 1.0) -> MDP:
+    """Stake part of a capital on a coin that wins with chance `p`, until ruin or `goal`.
+
+    The goal is worth 1, so a value is the chance of reaching it. The actions are the stakes, from
+    1 up to what the gambler has or needs.
+    """
+    goal, numbers = whole(goal, "goal", 2), Numbers()
+    check_table(goal + 1, goal // 2, 40, "lower the goal")
+    return numbers.finish(_build(numbers.real(p, "p", 0, 1), goal), discount)
+
+
+@functools.partial(jax.jit, static_argnames="goal")
+def _build(p: Array, goal: int) -> MDP:
+    capital, stake = jnp.arange(goal + 1)[:, None], jnp.arange(1, goal // 2 + 1)[None]
+    successors = jnp.stack([capital + stake, capital - stake], -1)
+    return MDP(
+        Sparse(successors, jnp.broadcast_to(jnp.stack([p, 1 - p]), successors.shape)),
+        jnp.zeros(goal + 1),
+        allowed=stake <= jnp.minimum(capital, goal - capital),
+        terminal=capital[:, 0] % goal == 0,
+        terminal_values=capital[:, 0] == goal,
+        states={"capital": goal + 1},
+        actions=range(1, goal // 2 + 1),
+    )

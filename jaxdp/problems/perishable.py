@@ -1,0 +1,117 @@
+"""Inventory of a product that expires: De Moor and others' test bed."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammainc
+from jax.tree_util import Partial
+
+from jaxdp.models import MDP, Factored, Sparse
+from jaxdp.models.arrays import whole
+from jaxdp.models.limits import check_table
+from jaxdp.problems.distributions import histogram
+from jaxdp.problems.parameters import Numbers, one_of, sizes
+
+
+class _Rates(NamedTuple):
+    mean_demand: Array
+    variation: Array
+    order_cost: Array
+    shortage_cost: Array
+    waste_cost: Array
+    holding_cost: Array
+
+
+@sizes("life", "lead_time", "max_order", "max_demand")
+def perishable(
+    life: int = 2,
+    lead_time: int = 1,
+    issuing: str = "lifo",
+    mean_demand: Any = 4.0,
+    variation: Any = 0.5,
+    order_cost: Any = 3.0,
+    shortage_cost: Any = 5.0,
+    waste_cost: Any = 7.0,
+    holding_cost: Any = 1.0,
+    max_order: int = 10,
+    max_demand: int = 100,
+    discount: Any = 0.99,
+) -> MDP:
+    """Order each period; a unit arrives after `lead_time` periods and can be sold for `life`.
+
+    A state is the orders on their way, newest first, then the stock by age, freshest first.
+    `issuing` sells the freshest units first ("lifo") or the oldest ("fifo"). Demand is a gamma
+    variable with this mean and coefficient of `variation`, rounded, its tail lumped at
+    `max_demand`. The costs are for a unit ordered, short, expired and carried over; the reward is
+    minus their sum. The metrics are "short", "wasted" and "held".
+    """
+    life, lead_time = whole(life, "life", 1, most=31), whole(lead_time, "lead_time", 1, most=31)
+    levels, max_demand = (
+        whole(max_order, "max_order") + 1,
+        whole(max_demand, "max_demand", most=10**7),
+    )
+    remedy = "lower life, lead_time or max_order"
+    check_table(levels ** (life + lead_time - 1), levels, 24, remedy)
+    check_table(levels**life, min(life * levels, max_demand + 1), 40, remedy)
+    numbers = Numbers()
+    rates = _Rates(
+        numbers.real(mean_demand, "mean_demand", 1e-9),
+        numbers.real(variation, "variation", 0.01),
+        numbers.real(order_cost, "order_cost"),
+        numbers.real(shortage_cost, "shortage_cost"),
+        numbers.real(waste_cost, "waste_cost"),
+        numbers.real(holding_cost, "holding_cost"),
+    )
+    fifo = one_of(issuing, "issuing", ("lifo", "fifo")) == "fifo"
+    return numbers.finish(_build(rates, life, lead_time, levels, max_demand, fifo), discount)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+def _build(
+    rates: _Rates, life: int, lead_time: int, levels: int, max_demand: int, fifo: bool
+) -> MDP:
+    shape = rates.variation**-2
+    below = gammainc(shape, (jnp.arange(max_demand) + 0.5) * shape / rates.mean_demand)
+    # Demands that empty the fullest shelf all leave the same stock, so they are one event.
+    events = min(life * (levels - 1), max_demand) + 1
+    demand = histogram(jnp.diff(below, prepend=0, append=1), events)
+    chances = demand.exactly.at[-1].set(demand.at_least[-1])
+
+    shelves = levels**life
+    stock = jnp.unravel_index(jnp.arange(shelves, dtype=jnp.int32)[:, None], (levels,) * life)
+    unmet, left = jnp.arange(events, dtype=jnp.int32)[None], list(stock)
+    for age in reversed(range(life)) if fifo else range(life):
+        left[age], unmet = jnp.maximum(stock[age] - unmet, 0), jnp.maximum(unmet - stock[age], 0)
+
+    def expected(units: Any) -> Array:
+        return (units * chances[None]).sum(-1) + jnp.zeros(shelves)
+
+    wasted, held = expected(left[-1]), expected(sum(left[:-1]))
+    short = demand.mean - (jnp.concatenate(stock, 1).sum(1) - wasted - held)
+    # Demand acts on the shelf alone. The orders, with the new one first, just move up a place.
+    factor: Any = jnp.ones((shelves, 1))
+    if life > 1:
+        aged = jnp.ravel_multi_index(tuple(left[:-1]), (levels,) * (life - 1), mode="clip")[:, None]
+        factor = Sparse(aged, jnp.broadcast_to(chances, aged.shape))
+    count = shelves * levels ** (lead_time - 1)
+    order = jnp.arange(levels, dtype=jnp.int32)[None]
+    afterstate = order * count + jnp.arange(count, dtype=jnp.int32)[:, None]
+    cost = rates.shortage_cost * short + rates.waste_cost * wasted + rates.holding_cost * held
+    names = [f"due_in_{t}" for t in range(lead_time - 1, 0, -1)] + [f"age_{t}" for t in range(life)]
+    metrics = {"short": short, "wasted": wasted, "held": held}
+    return MDP(
+        Factored(afterstate, [*[None] * lead_time, factor]),
+        -jnp.tile(cost, count // shelves)[:, None] - rates.order_cost * order,
+        states=dict.fromkeys(names, levels),
+        metrics={name: Partial(_spread(count, levels), x) for name, x in metrics.items()},
+        continuing=True,
+    )
+
+
+@functools.cache
+def _spread(states: int, actions: int) -> Any:
+    """A function from an amount by shelf to `[S, A]`; one object for each size, to be static."""
+    return lambda by_shelf: jnp.tile(by_shelf[:, None], (states // by_shelf.size, actions))

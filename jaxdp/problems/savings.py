@@ -1,0 +1,79 @@
+"""A household that saves against an uncertain income."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+
+from jaxdp.models import MDP, Factored
+from jaxdp.models.arrays import whole
+from jaxdp.models.limits import check_table
+from jaxdp.problems.parameters import Numbers, sizes
+
+
+@sizes("wealth_points", "income_points")
+def savings(
+    wealth_points: int = 150,
+    income_points: int = 100,
+    min_wealth: Any = 0.01,
+    max_wealth: Any = 5.0,
+    rho: Any = 0.9,
+    sigma: Any = 0.1,
+    gross_return: Any = 1.01,
+    discount: Any = 0.98,
+) -> MDP:
+    """Split `gross_return * wealth + income` into next period's wealth and consumption `c > 0`.
+
+    Utility is `-1 / c`. Wealth, which is also the action, lies on an even grid. Log income
+    follows Tauchen's chain, three standard deviations wide, for an autoregression with
+    persistence `rho` and shocks of size `sigma`. The metric is "consumption".
+    """
+    wealth_points = whole(wealth_points, "wealth_points", 2)
+    income_points = whole(income_points, "income_points", 2)
+    remedy = "lower wealth_points or income_points"
+    check_table(wealth_points * income_points, wealth_points, 24, remedy)
+    check_table(income_points, income_points, 24, remedy)
+    numbers = Numbers()
+    low, high = numbers.real(min_wealth, "min_wealth"), numbers.real(max_wealth, "max_wealth")
+    rho, sigma = numbers.real(rho, "rho", -0.9999, 0.9999), numbers.real(sigma, "sigma", 1e-9)
+    # Labels stay concrete when their parameters are, so a sweep can use them as coordinates.
+    wealth = low + (high - low) * np.linspace(0, 1, wealth_points, dtype=numbers.dtype)
+    shocks = np.linspace(-3, 3, income_points, dtype=numbers.dtype) / (1 - rho**2) ** 0.5
+    income = np.e ** (sigma * shocks)
+    mdp = _build(wealth, income, shocks, rho, numbers.real(gross_return, "gross_return", 0))
+    mdp = mdp.require(low < high, "min_wealth must be less than max_wealth")
+    return numbers.finish(
+        mdp, discount, states={"wealth": wealth, "income": income}, actions=wealth
+    )
+
+
+def tauchen(points: Array, rho: Array) -> Array:
+    """`[n, n]`: an autoregression with unit shocks, moved to the nearest of these `points[n]`."""
+    edges = (points[1:] + points[:-1]) / 2
+    below = ndtr(edges[None] - rho * points[:, None])
+    return jnp.diff(below, prepend=0, append=1)
+
+
+def _consumption(wealth: Array, income: Array, gross_return: Array) -> Array:
+    cash = gross_return * wealth[:, None] + income[None]
+    return cash.reshape(-1, 1) - wealth[None]
+
+
+@jax.jit
+def _build(wealth: Array, income: Array, shocks: Array, rho: Array, gross_return: Array) -> MDP:
+    consumption = _consumption(wealth, income, gross_return)
+    feasible = consumption > 0
+    # The action is next period's wealth; only income then moves.
+    level = jnp.arange(wealth.size * income.size, dtype=jnp.int32)[:, None] % income.size
+    afterstate = jnp.arange(wealth.size, dtype=jnp.int32)[None] * income.size + level
+    return MDP(
+        Factored(afterstate, [None, tauchen(shocks, rho)]),
+        -1 / jnp.where(feasible, consumption, 1),
+        allowed=feasible,
+        states=(wealth.size, income.size),
+        metrics={"consumption": jax.tree_util.Partial(_consumption, wealth, income, gross_return)},
+        continuing=True,
+    )

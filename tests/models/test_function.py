@@ -1,0 +1,99 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxdp
+from jaxdp import MDP
+from tests import oracles
+from tests.helpers import METHODS, assert_certified
+
+LEVELS = np.array([2.5, 0.5, 1.0, 1.5, 2.0])
+
+
+def reservoir(rain, price=2.0, store=None, top=2.5):
+    """Unsorted float labels, and chances that depend on the state and action."""
+
+    def step(level, release, inflow):
+        wet = rain[0] * level / 3 + rain[1] * release
+        chance = jnp.where(inflow > 0, wet, 1 - wet)
+        return jnp.minimum(level - release + inflow, top), price * jnp.sqrt(level - release), chance
+
+    return MDP.from_function(
+        step,
+        states={"level": LEVELS},
+        actions=[0, 0.5, 1],
+        events=[0, 1],
+        allowed=lambda level, release: level > release,
+        discount=0.9,
+        store=store,
+    )
+
+
+def truth(rain, price=2.0):
+    P, R = np.zeros((5, 3, 5)), np.full((5, 3), -np.inf)
+    for s, a in np.ndindex(5, 3):
+        if (left := LEVELS[s] - a / 2) > 0:
+            wet, R[s, a] = rain[0] * LEVELS[s] / 3 + rain[1] * a / 2, price * np.sqrt(left)
+            P[s, a] = (1 - wet) * (left == LEVELS) + wet * (min(left + 1, 2.5) == LEVELS)
+    return oracles.optimal_values(P, R, 0.9)[0]
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_new_parameters_compile_nothing(store, compilations):
+    jaxdp.solve(reservoir(np.array([0.5, 0.1]), 2.0, store), METHODS["modified"])
+    compilations.clear()
+    solution = jaxdp.solve(reservoir(np.array([0.2, 0.3]), 7.0, store), METHODS["modified"])
+    assert compilations == []
+    assert_certified(solution, truth([0.2, 0.3], 7.0))
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_sweep_with_a_bad_member(store):
+    rain = [[0.5, 0.1], [3.0, 0.1]]
+    ds = jaxdp.sweep(reservoir, variants={"rain": rain}, fixed={"store": store}, strict=False)
+    assert ds.status.values.tolist() == [0, jaxdp.Status.INVALID_PROBABILITY]
+    np.testing.assert_allclose(ds.value.sel(variant=0, level=LEVELS), truth(rain[0]), atol=1e-6)
+
+
+def test_a_forbidden_pair_cannot_spoil_the_gradient():
+    slope = jax.grad(lambda price: jaxdp.solve(reservoir([0.5, 0.1], price)).values[0])(2.0)
+    assert slope == pytest.approx(truth([0.5, 0.1], 1.0)[0], rel=1e-6)
+
+
+def test_faults_name_the_labels():
+    with pytest.raises(ValueError, match=r"state 2\.5, action 0\.0: a successor is outside"):
+        reservoir([0.5, 0.1], top=9.0)
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [
+        (lambda s, a, e: (s, 0, 0.4), {}, "state 0, action 0: the probabilities sum to 0.8"),
+        (lambda s, a, e: (s + 0.5, 0, 0.5), {}, "a successor is outside"),
+        (lambda s, a, e: (s, 0), {}, "must return"),
+        (lambda s, a, e: ((s, s), 0, 0.5), {}, "one label for each"),
+        (lambda s, a, e: (min(s, a), 0, 0.5), {}, "jnp.minimum"),
+        (lambda s, a, e: (s, 0, 0.5), {"states": (10**5, 10**5)}, "32-bit"),
+        (
+            lambda s, a, e: (s, 0, 0.5),
+            {"states": 10**6, "events": 10**5, "store": True},
+            "store=False",
+        ),
+    ],
+)
+def test_bad_functions_are_named(step, options, message):
+    with pytest.raises(ValueError, match=message):
+        MDP.from_function(step, **{"states": 3, "actions": 2, "events": 2} | options)
+
+
+def test_memory_is_bounded_when_the_table_would_not_fit():
+    def run(spread):
+        def step(state, action, event):
+            return (state + action * event) % 10**6, -spread * action, 1 / 200
+
+        return jaxdp.solve(
+            MDP.from_function(step, states=10**6, actions=50, events=200, discount=0.9)
+        )
+
+    assert jax.jit(run).lower(1.0).compile().memory_analysis().temp_size_in_bytes < 4e8

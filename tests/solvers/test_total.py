@@ -1,0 +1,74 @@
+"""Discount 1, beyond the hard cases."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxdp
+from jaxdp import MDP, SolveError, Sparse, Status
+from jaxdp.problems import car_rental, grid_4x3
+from tests import oracles
+from tests.helpers import assert_certified
+
+
+def deterministic(successors, rewards):
+    """Three states and two actions; the last state is terminal."""
+    successors = np.array([*successors, [2, 2]])[..., None]
+    form = Sparse(successors, np.ones(successors.shape))
+    return MDP(form, np.array([*rewards, [0, 0]], float), 1, terminal=[False, False, True])
+
+
+def test_a_loop_whose_rewards_cancel_is_not_certified():
+    with pytest.raises(SolveError, match="UNCERTIFIED"):
+        jaxdp.solve(deterministic([[1, 2], [0, 2]], [[1, 0], [-1, -5]]))
+
+
+def test_a_loop_that_barely_loses_or_gains():
+    losing = jaxdp.solve(deterministic([[0, 2], [0, 2]], [[-1e-9, -1], [-1e-9, -5]]))
+    assert_certified(losing, [-1, -1 - 1e-9, 0])
+    with pytest.raises(SolveError, match="UNBOUNDED at state"):
+        jaxdp.solve(deterministic([[0, 2], [0, 2]], [[1e-9, 1], [0, 5]]))
+
+
+def test_a_step_limit_holds():
+    with pytest.raises(SolveError, match="MAX_STEPS"):
+        jaxdp.solve(grid_4x3(), jaxdp.ValueIteration(), max_steps=3)
+
+
+def test_a_batch_may_mix_discounts():
+    discounts = [0.9, 1.0, 1.0, 1.5]
+    rewards = [-0.04, -0.04, 0.1, -0.04]
+    batch = jax.vmap(lambda r, d: jaxdp.solve(grid_4x3(r, 0.2, d)))(
+        *jnp.array([rewards, discounts])
+    )
+    assert batch.status.tolist() == [0, 0, Status.UNBOUNDED, Status.INVALID_DISCOUNT]
+    np.testing.assert_allclose(
+        batch.values[:2, 2, 0], [0.296466541094377, 0.7053082191780822], atol=1e-6
+    )
+
+
+def test_a_discounted_program_holds_no_code_for_discount_1():
+    def loops(discount):
+        program = jax.make_jaxpr(lambda d: jaxdp.solve(car_rental(2, 1, discount=discount(d))))(0.9)
+        return str(program).count("while[")
+
+    assert loops(lambda d: d) == loops(lambda d: 0.9) < loops(lambda d: 1.0)
+
+
+def test_an_ending_transition_pays_and_stops():
+    successors, chances = np.zeros((1, 1, 2), int), np.array([[[0.75, 0.25]]])
+    form = Sparse(successors, chances, ends=np.array([[[False, True]]]))
+    for discount in (1, 0.5):
+        solution = jaxdp.solve(MDP(form, np.array([[[1.0, 5.0]]]), discount))
+        assert_certified(solution, [2 / (1 - 0.75 * discount)])
+
+
+def test_a_temperature_at_discount_1():
+    P, R = oracles.random_model(3)
+    terminal = np.arange(12) % 3 == 0
+    solution = jaxdp.solve(MDP(P, R - 3, 1, terminal=terminal), temperature=0.5)
+    P[terminal], R[terminal] = 0, [3, -np.inf, -np.inf]
+    values, weights = oracles.soft_values(P, R - 3, 1, 0.5)
+    assert_certified(solution, values)
+    np.testing.assert_allclose(solution.probabilities[~terminal], weights[~terminal], atol=1e-9)
