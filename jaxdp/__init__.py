@@ -3,6 +3,9 @@
 import importlib
 from typing import Any
 
+from jaxdp.analysis.fitting import Fit, fit
+from jaxdp.analysis.simulation import Trajectory, simulate
+from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.batch.sweep import sweep
 from jaxdp.models import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_values
@@ -21,6 +24,7 @@ from jaxdp.solvers.value_iteration import ValueIteration
 __all__ = [
     "MDP",
     "Factored",
+    "Fit",
     "Form",
     "History",
     "InexactPolicyIteration",
@@ -30,16 +34,21 @@ __all__ = [
     "SolveError",
     "Sparse",
     "Status",
+    "Trajectory",
     "ValueIteration",
     "action_probabilities",
     "evaluate",
+    "fit",
     "history",
+    "long_run",
     "optimal_actions",
     "q_values",
+    "simulate",
     "solve",
     "solve_average",
     "solve_finite",
     "static",
+    "stationary",
     "sweep",
 ]
 

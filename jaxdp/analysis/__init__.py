@@ -1,0 +1,1 @@
+"""Analysis: stationary distributions, long-run averages, simulation and fitting."""

@@ -1,0 +1,109 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from quantecon import MarkovChain
+
+import jaxdp
+from jaxdp import MDP, SolveError, Sparse
+from jaxdp.problems import car_rental, grid_4x3
+from tests import oracles
+
+
+def chain(matrix, **options):
+    return MDP(jnp.asarray(matrix)[:, None], np.arange(len(matrix)), **options)
+
+
+def two_classes(p, q=0.25):
+    """State 0 is transient, 1 absorbs, and 2, 3 and 4 form a class of period 2."""
+    rows = [[0.5, p / 2, (1 - p) / 2, 0, 0], [0, 1, 0, 0, 0], [0, 0, 0, q, 1 - q]]
+    return jnp.array([*rows, [0, 0, 1, 0, 0], [0, 0, 1, 0, 0]])
+
+
+def test_the_car_rental_matches_quantecon_and_simulation():
+    mdp, (P, R) = car_rental(), oracles.car_rental_tensor()
+    solution = jaxdp.solve(mdp)
+    chosen = np.arange(441), np.ravel(solution.policy)
+    (shares,) = MarkovChain(P[chosen]).stationary_distributions
+    np.testing.assert_allclose(jaxdp.stationary(mdp, solution).ravel(), shares, atol=1e-10)
+
+    daily = jaxdp.long_run(mdp, solution)
+    assert daily["reward"] == pytest.approx(shares @ R[chosen], abs=1e-7)
+    assert daily["reward"] == pytest.approx(10 * daily["rented"] - 2 * daily["moved"])
+    assert daily["rented"] + daily["lost"] == pytest.approx(7)
+    keys = jax.random.split(jax.random.key(0), 40)
+    paths = jax.vmap(lambda key: jaxdp.simulate(mdp, solution, key, (5, 5), 2000))(keys)
+    for name, amounts in (paths.metrics | {"reward": paths.rewards}).items():
+        means = amounts[:, 100:].mean(1)
+        assert abs(means.mean() - daily[name]) < 4 * means.std() / np.sqrt(40)
+
+
+@pytest.mark.parametrize("states", [5, 300])
+def test_periodic_chains(states):
+    rng = np.random.default_rng(0)
+    matrix = np.roll(np.eye(states), 1, 1)
+    matrix[-2, 0], matrix[-2, -1] = (0, 1) if states > 5 else rng.dirichlet([1, 1])
+    found = jaxdp.stationary(chain(matrix), 0)
+    np.testing.assert_allclose(found, oracles.limit_matrix(matrix)[0], atol=1e-10)
+
+
+def test_several_closed_classes_need_a_start():
+    mdp, limit = chain(two_classes(0.3)), oracles.limit_matrix(np.asarray(two_classes(0.3)))
+    with pytest.raises(SolveError, match="pass start"):
+        jaxdp.stationary(mdp, 0)
+    assert np.isnan(jax.jit(jaxdp.long_run)(mdp, 0)["reward"])
+    for start in range(5):
+        np.testing.assert_allclose(jaxdp.stationary(mdp, 0, start), limit[start], atol=1e-10)
+    mixed = np.full(5, 0.2)
+    np.testing.assert_allclose(jaxdp.stationary(mdp, 0, mixed), mixed @ limit, atol=1e-10)
+
+
+def test_derivatives_with_several_classes():
+    def reward(x):
+        return jaxdp.long_run(chain(two_classes(x[0] ** 2, x[1])), 0, start=0)["reward"]
+
+    def exact(x):
+        return x[0] ** 2 + (1 - x[0] ** 2) * (2 + 3 * x[1] + 4 * (1 - x[1])) / 2
+
+    x = np.array([0.6, 0.25])
+    np.testing.assert_allclose(jax.jit(jax.hessian(reward))(x), jax.hessian(exact)(x), atol=1e-8)
+
+
+def test_barely_linked_parts_are_right_or_refused():
+    def linked(chance):
+        matrix = np.zeros((5, 5))
+        matrix[:2, :2], matrix[2:, 2:] = 1 / 2, 1 / 3
+        matrix[0, 2], matrix[2, 0] = chance, 5 * chance
+        return matrix / matrix.sum(1, keepdims=True)
+
+    (exact,) = MarkovChain(linked(1e-7)).stationary_distributions
+    np.testing.assert_allclose(jaxdp.stationary(chain(linked(1e-7)), 0), exact, atol=1e-7)
+    for start in (None, 0):
+        with pytest.raises(SolveError, match="mixes too slowly"):
+            jaxdp.stationary(chain(linked(1e-20)), 0, start)
+
+
+def test_episodes():
+    mdp = grid_4x3(discount=0.9)
+    solution = jaxdp.solve(mdp)
+    shares = np.asarray(jaxdp.stationary(mdp, solution, (2, 0)))
+    assert shares[0, 3] + shares[1, 3] == pytest.approx(1)
+    keys = jax.random.split(jax.random.key(1), 4000)
+    paths = jax.vmap(lambda key: jaxdp.simulate(mdp, solution, key, (2, 0), 60))(keys)
+    assert paths.ended[:, -1].all()
+    assert (paths.states[:, -1, 0] == 0).mean() == pytest.approx(shares[0, 3], abs=0.015)
+    earned = paths.rewards @ 0.9 ** np.arange(60)
+    assert earned.mean() == pytest.approx(float(solution.values[2, 0]), abs=0.02)
+
+
+def test_bad_requests_are_loud():
+    mdp = chain(two_classes(0.3))
+    for start, message in [(5, "outside"), (np.full(5, 0.3), "sum to 1"), (1.0, "integer indices")]:
+        with pytest.raises(ValueError, match=message):
+            jaxdp.stationary(mdp, 0, start)
+    path = jax.jit(lambda start: jaxdp.simulate(mdp, 0, jax.random.key(0), start, 3))(9)
+    assert path.status == jaxdp.Status.INVALID_ARGUMENT
+    assert np.isnan(path.rewards).all()
+    ending = MDP(Sparse([[[0]]], [[[1.0]]], ends=[[[True]]]), [1.0])
+    with pytest.raises(ValueError, match="no long run"):
+        jaxdp.long_run(ending, 0)

@@ -1,0 +1,166 @@
+"""Derivatives against finite differences of the oracles."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxdp
+from jaxdp import MDP
+from jaxdp.problems import car_rental
+from tests import forms, oracles
+
+WEIGHTS = np.linspace(-1, 2, 12)
+UNIFORM = forms.ALLOWED / forms.ALLOWED.sum(1, keepdims=True)
+POINTS = np.array([[0.3, 0.7, 0.9], [1.1, 0.2, 0.6]])
+
+
+def differences(function, x, step):
+    shifts = step * np.eye(len(x))
+    return np.array([(function(x + shift) - function(x - shift)) / (2 * step) for shift in shifts])
+
+
+def chain_of(x):
+    return np.einsum("sa,sat->st", UNIFORM, forms.dense_model(x)[0])
+
+
+def optimal_gain(x):
+    P, R = forms.dense_model(x)
+    chosen = np.arange(12), oracles.optimal_values(P, R, 1 - 1e-7)[1]
+    return (oracles.limit_matrix(P[chosen]) @ R[chosen])[0]
+
+
+def finite(x):
+    (P, R), values = forms.dense_model(x), np.zeros(12)
+    for _ in range(4):
+        values = (R + x[2] * P @ values).max(1)
+    return values
+
+
+def model(form, x, **options):
+    return forms.build(form, x, options.pop("discount", x[2]), **options)._with(continuing=True)
+
+
+# For each kind: jaxdp's function of (form, parameters), and the oracle's of the parameters.
+KINDS = {
+    "hard": (
+        lambda form, x: jaxdp.solve(model(form, x), tol=1e-10).values,
+        lambda x: oracles.optimal_values(*forms.dense_model(x), x[2])[0],
+    ),
+    "soft": (
+        lambda form, x: jaxdp.solve(model(form, x), tol=1e-10, temperature=x[1]).values,
+        lambda x: oracles.soft_values(*forms.dense_model(x), x[2], x[1])[0],
+    ),
+    "probabilities": (
+        lambda form, x: jaxdp.solve(model(form, x), tol=1e-10, temperature=1).probabilities[..., 0],
+        lambda x: oracles.soft_values(*forms.dense_model(x), x[2], 1)[1][:, 0],
+    ),
+    "evaluation": (
+        lambda form, x: jaxdp.evaluate(model(form, x), UNIFORM.reshape(3, 4, 3), tol=1e-10).values,
+        lambda x: oracles.policy_values(*forms.dense_model(x), x[2], UNIFORM),
+    ),
+    "total": (
+        lambda form, x: jaxdp.solve(model(form, x, discount=1, episodic=True)).values,
+        lambda x: oracles.optimal_values(*forms.dense_model(x, True), 1 - 1e-13)[0],
+    ),
+    "average": (
+        lambda form, x: jaxdp.solve_average(model(form, x), tol=1e-10).gain * jnp.ones(12),
+        lambda x: optimal_gain(x) * np.ones(12),
+    ),
+    "finite": (lambda form, x: jaxdp.solve_finite(model(form, x), 4).values[0], finite),
+    "stationary": (
+        lambda form, x: jaxdp.stationary(model(form, x), UNIFORM.reshape(3, 4, 3)),
+        lambda x: oracles.limit_matrix(chain_of(x))[0],
+    ),
+}
+
+
+def check(kind, form, second_order):
+    ours, oracle = KINDS[kind]
+
+    def score(x):
+        return WEIGHTS @ ours(form, x).ravel()
+
+    def slope(x):
+        return differences(lambda x: WEIGHTS @ oracle(x), x, 1e-5)
+
+    if not second_order:
+        found = jax.jit(jax.vmap(jax.grad(score)))(POINTS)
+        np.testing.assert_allclose(found, list(map(slope, POINTS)), rtol=1e-6, atol=1e-7)
+        return
+    # Forward over reverse, which checks both modes, to second order, in one program.
+    gradient, bend = jax.jit(lambda x: jax.jvp(jax.grad(score), (x,), (POINTS[1],)))(POINTS[0])
+    np.testing.assert_allclose(gradient, slope(POINTS[0]), rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(
+        bend, POINTS[1] @ differences(slope, POINTS[0], 1e-4), rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_second_order_on_every_form(form):
+    check("hard", form, second_order=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    list(zip(list(KINDS)[1:], ["recomputed", *forms.FORMS[:5], "factored"], strict=True)),
+)
+def test_second_order_of_every_kind(kind, form):
+    check(kind, form, second_order=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"), [("hard", "table"), ("soft", "sparse"), ("stationary", "scipy")]
+)
+def test_under_vmap(kind, form):
+    check(kind, form, second_order=False)
+
+
+def test_the_hessian_of_the_car_rental():
+    def options(x):
+        return {"max_cars": 3, "max_move": 1, "requests": (x[0], 2), "move_cost": x[1]}
+
+    def slope(x):
+        def value(x):
+            return oracles.optimal_values(*oracles.car_rental_tensor(**options(x)), x[2])[0][5]
+
+        return differences(value, x, 1e-5)
+
+    x = np.array([1.5, 0.7, 0.8])
+    found = jax.hessian(
+        lambda x: jaxdp.solve(car_rental(**options(x), discount=x[2])).values[1, 1]
+    )(x)
+    np.testing.assert_allclose(found, differences(slope, x, 1e-4), rtol=1e-4, atol=1e-3)
+
+
+def test_a_failure_has_nan_derivatives_but_can_be_masked():
+    def values(price, means):
+        return jax.vmap(lambda m: jaxdp.solve(car_rental(3, 1, (m, 2), price=price)).values[0, 0])(
+            means
+        )
+
+    @jax.jit
+    def slopes(means, mask):
+        return jax.grad(lambda *x: jnp.where(mask, values(*x), 0).sum(), (0, 1))(10.0, means)
+
+    means, first = np.array([2.0, -1, np.nan]), np.array([True, False, False])
+    masked, clean = slopes(means, first), slopes(np.array([2.0, 1, 1]), first)
+    assert masked[0] == clean[0] > 0
+    assert np.array_equal(masked[1], clean[1])
+    by_price, by_mean = slopes(means, np.ones(3, bool))
+    assert np.isnan(by_price)
+    assert np.isnan(by_mean).tolist() == [False, True, True]
+    forward = jax.jit(jax.jacfwd(values))(10.0, means)
+    assert np.isnan(forward).tolist() == [False, True, True]
+
+
+def test_memory_does_not_grow_with_the_steps():
+    P, R = oracles.random_model(0)
+
+    def temporaries(steps):
+        def value(R):
+            return jaxdp.solve(MDP(P, R, 0.9), jaxdp.ValueIteration(), max_steps=steps).values[0]
+
+        return jax.jit(jax.grad(value)).lower(R).compile().memory_analysis().temp_size_in_bytes
+
+    assert temporaries(100_000) == temporaries(100)
