@@ -1,1 +1,19 @@
 """Other libraries' conventions, and tables."""
+
+from jaxdp.io.grids import read_grid
+from jaxdp.io.libraries import from_gymnasium, from_mdptoolbox, from_pairs, from_quantecon
+from jaxdp.io.policies import read_policy, write_policy
+from jaxdp.io.scenarios import read_scenarios
+from jaxdp.io.transitions import read_transitions
+
+__all__ = [
+    "from_gymnasium",
+    "from_mdptoolbox",
+    "from_pairs",
+    "from_quantecon",
+    "read_grid",
+    "read_policy",
+    "read_scenarios",
+    "read_transitions",
+    "write_policy",
+]

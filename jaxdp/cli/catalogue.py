@@ -1,0 +1,98 @@
+"""From a name on the command line to a function that builds the model."""
+
+import dataclasses
+import functools
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxdp import io, problems
+from jaxdp.io.policies import find_label
+from jaxdp.models import MDP
+from jaxdp.models.names import find_name, unknown_name
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    build: Callable[..., MDP]
+    #: Where an episode starts, as indices; by default in the first state.
+    start: Callable[[MDP], tuple[int, ...]] = lambda mdp: (0,) * len(mdp.shape)
+    #: The files that it was read from.
+    sources: tuple[Path, ...] = ()
+    #: Whether, without a discount, the average reward is meant.
+    averaged: bool = True
+
+    def start_of(self, mdp: MDP, given: str | None) -> tuple[int, ...]:
+        """The state that `--start` names, or the problem's own."""
+        if given is None:
+            return self.start(mdp)
+        labels = [given] if len(mdp.shape) == 1 else given.strip("()[] ").split(",")
+        if len(labels) != len(mdp.shape):
+            raise ValueError(f"--start takes a label for each of {', '.join(mdp.states)}")
+        try:
+            pairs = zip(mdp.states.values(), labels, strict=True)
+            return tuple(find_label(axis, label.strip()) for axis, label in pairs)
+        except ValueError as error:
+            raise ValueError(f"--start: {error}") from None
+
+
+BUILT_IN = {
+    "car-rental": Problem(problems.car_rental),
+    "grid-4x4": Problem(problems.grid_4x4, lambda mdp: (3, 0)),
+    "grid-4x3": Problem(problems.grid_4x3, lambda mdp: (2, 0)),
+    "gambler": Problem(problems.gambler, lambda mdp: (mdp.num_states // 2,)),
+    "lost-sales": Problem(problems.lost_sales),
+    "perishable": Problem(problems.perishable),
+    "savings": Problem(problems.savings),
+}
+
+
+def find_problem(name: str, grid_file: Path | None) -> Problem:
+    """A built-in, "gridworld" with its file, `file.py:function`, or a table of transitions."""
+    known = find_name(name, [*BUILT_IN, "gridworld"])
+    if (known == "gridworld") != (grid_file is not None):
+        raise ValueError("a grid from a file takes both: the problem gridworld, and --cells FILE")
+    if grid_file is not None:
+        return _from_grid(grid_file)
+    if known in BUILT_IN:
+        return BUILT_IN[known]
+    script, _, function = name.rpartition(":")
+    if script.endswith(".py"):
+        return _from_script(Path(script), function)
+    if Path(name).suffix.lower() in _TABLES:
+        return _from_table(Path(name))
+    raise unknown_name("problem", name, [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"])
+
+
+def _from_grid(path: Path) -> Problem:
+    grid = io.read_grid(path)
+
+    def gridworld(step_reward: Any = 0.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
+        return problems.gridworld(grid.rewards(step_reward), grid.terminals, slip, discount)
+
+    if any("." in row for row in grid.cells):
+        return Problem(gridworld, lambda mdp: grid.start, (path,))
+    # No cell pays the step reward, so it is no parameter.
+    return Problem(functools.partial(gridworld, 0.0), lambda mdp: grid.start, (path,))
+
+
+def _from_script(path: Path, name: str) -> Problem:
+    sys.path.insert(0, str(path.resolve().parent))
+    found = runpy.run_path(str(path), run_name=path.stem)
+    if not callable(found.get(name)):
+        own = [key for key, x in found.items() if getattr(x, "__module__", "") == path.stem]
+        raise unknown_name(f"function in {path}", name, own)
+    return Problem(found[name], sources=(path,))
+
+
+def _from_table(path: Path) -> Problem:
+    mdp = io.read_transitions(path)
+
+    def table(discount: Any = None) -> MDP:
+        return mdp.replace(discount=discount)
+
+    return Problem(table, sources=(path,), averaged=False)

@@ -1,0 +1,138 @@
+"""The syntax of `--set` and `--grid`, and the choice of solver."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+import jaxdp
+from jaxdp.io import cells
+from jaxdp.io.scenarios import default_for, defaults_of
+from jaxdp.models.names import find_name, unknown_name
+
+METHODS = {
+    "default": jaxdp.InexactPolicyIteration(),
+    "value-iteration": jaxdp.ValueIteration(),
+    "in-place": jaxdp.ValueIteration(in_place=True),
+    "policy-iteration": jaxdp.PolicyIteration(),
+    "modified-policy-iteration": jaxdp.ModifiedPolicyIteration(),
+}
+_MOST_STEPS = 10**7
+
+
+def _assignments(
+    option: str, texts: Iterable[str], build: Any, read: Callable[[str, Any], Any]
+) -> dict[str, Any]:
+    defaults, found = defaults_of(build), {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or not value.strip():
+            raise ValueError(
+                f"{option} takes NAME=VALUE, not {text!r}; the names are {', '.join(defaults)}"
+            )
+        key = find_name(name, defaults)
+        if key is None:
+            raise unknown_name("parameter", name, defaults)
+        if key in found:
+            raise ValueError(f"{option} gives {key} twice")
+        try:
+            found[key] = read(value.strip(), default_for(key, defaults))
+        except ValueError as error:
+            raise ValueError(f"{option} {key}: {error}") from None
+    return found
+
+
+def _items(text: str) -> list[str]:
+    """The parts between the commas that are outside brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    if not all(item.strip() for item in items):
+        raise ValueError(f"{text!r} has an empty entry")
+    return [item.strip() for item in items]
+
+
+def read_settings(texts: Iterable[str], build: Any) -> dict[str, Any]:
+    """`price=8`, `requests=3,4` or `routes=(0,1),(1,2)`."""
+
+    def read(text: str, default: Any) -> Any:
+        several = not isinstance(default, str) and len(_items(text)) > 1
+        return cells.value(f"[{text}]" if several else text, default)
+
+    return _assignments("--set", texts, build, read)
+
+
+def read_grid(texts: Iterable[str], build: Any) -> dict[str, Any]:
+    """`price=8,10,12`, `requests=(3,4),(2,2)`, or `move_cost=0:4:5` for start:stop:count."""
+
+    def read(text: str, default: Any) -> Any:
+        if ":" not in text or isinstance(default, str):
+            return [cells.value(item, default) for item in _items(text)]
+        parts = text.split(":")
+        if len(parts) != 3 or not all(map(cells.is_number, parts)) or "," in text:
+            raise ValueError(f"write start:stop:count or a list such as 8,10,12, not {text!r}")
+        start, stop, count = map(cells.number, parts)
+        if not (
+            count.is_integer()
+            and 1 + (start != stop) <= count <= _MOST_STEPS
+            and np.isfinite(stop - start)
+        ):
+            raise ValueError(
+                f"in start:stop:count, the count must be from 2 to {_MOST_STEPS:,}, not {parts[2]}"
+            )
+        # 0.1:0.5:5 should hold 0.3, not its neighbour.
+        digits = 14 - int(np.floor(np.log10(max(abs(start), abs(stop)) or 1)))
+        return (
+            np.round(np.linspace(start, stop, int(count)), digits)
+            if 0 < digits < 22
+            else np.linspace(start, stop, int(count))
+        )
+
+    return _assignments("--grid", texts, build, read)
+
+
+def read_steps(text: str) -> list[int]:
+    if not all(item.strip().isdecimal() and len(item) < 10 for item in text.split(",")):
+        raise ValueError(f"--show takes step numbers such as 1,2,10, not {text!r}")
+    return [int(item) for item in text.split(",")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    """The solve that the options ask for."""
+
+    method_name: str
+    tol: float | None
+    temperature: float | None
+    horizon: int | None
+    average: bool
+    average_if_no_discount: bool
+
+    def __post_init__(self) -> None:
+        if self.horizon is not None and (self.average or self.method is not METHODS["default"]):
+            raise ValueError("--horizon goes with neither --average nor --method")
+
+    @functools.cached_property
+    def method(self) -> Any:
+        """By its name, or the start of its name."""
+        typed = self.method_name.lower().replace("_", "-")
+        names = [name for name in METHODS if name.startswith(typed)]
+        if len(names) != 1:
+            raise unknown_name("method", self.method_name, METHODS)
+        return METHODS[names[0]]
+
+    def __call__(self, mdp: jaxdp.MDP) -> jaxdp.Solution:
+        options: dict[str, Any] = {"tol": self.tol, "temperature": self.temperature}
+        if self.horizon is not None:
+            return jaxdp.solve_finite(mdp, self.horizon, **options)
+        if self.average or (mdp.discount is None and self.average_if_no_discount):
+            return jaxdp.solve_average(mdp, self.method, **options)
+        if mdp.discount is None:
+            raise ValueError("this model has no discount; give --discount, or --average")
+        return jaxdp.solve(mdp, self.method, **options)

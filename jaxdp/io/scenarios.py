@@ -1,0 +1,61 @@
+"""A spreadsheet with a row for each scenario."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jaxdp.io import cells
+from jaxdp.io.columns import Columns
+from jaxdp.models.names import split_key
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:
+    """Each keyword's default, or None."""
+    return {
+        name: None if parameter.default is parameter.empty else parameter.default
+        for name, parameter in inspect.signature(build).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
+
+
+def default_for(key: str, defaults: dict[str, Any]) -> Any:
+    """A value of the kind that `key` takes; an entry such as `requests[0]` is a number."""
+    name, entry = split_key(key)
+    return 0.0 if entry else defaults[name]
+
+
+def read_scenarios(path: Any, build: Callable[..., Any]) -> "pd.DataFrame":
+    """A DataFrame for `sweep(build, variants=...)` from a CSV, TSV or xlsx file.
+
+    The columns are `build`'s parameters and, if wanted, `name`. The index holds the names, or
+    else the rows' numbers in the file, which `attrs["rows"]` always has. No cell may be empty.
+    """
+    import pandas as pd
+
+    defaults = defaults_of(build)
+    table = Columns(path, ["name", *defaults])
+    keys = [key for key in table.cells if key != "name" or "name" in defaults]
+    if unusable := [key for key in keys if split_key(key)[0] not in defaults]:
+        raise ValueError(f"{table.path}: the column {unusable[0]!r} is not a parameter")
+    mark, columns = table.decimal_mark(keys), {}
+    for key in keys:
+        values = table.read(
+            key, functools.partial(cells.value, default=default_for(key, defaults), mark=mark)
+        )
+        is_text = [isinstance(value, str) for value in values]
+        if any(is_text) and not all(is_text):
+            raise table.error(
+                is_text.index(True), key, f"{values[is_text.index(True)]!r} is not a number"
+            )
+        columns[key] = values
+    named = "name" in table.cells
+    index = pd.Index(
+        table.read("name", cells.label) if named else table.rows, name="name" if named else "row"
+    )
+    frame = pd.DataFrame(columns, index)
+    frame.attrs["rows"] = table.rows
+    return frame

@@ -1,0 +1,106 @@
+"""A model as a table of transitions."""
+
+import difflib
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxdp.io import cells
+from jaxdp.io.columns import Columns
+from jaxdp.io.libraries import from_pairs
+from jaxdp.models import MDP
+
+COLUMNS = ("state", "action", "next_state", "probability", "reward")
+
+
+class _Names:
+    """Numbers names in order of first use. Letter case does not tell two names apart."""
+
+    def __init__(self) -> None:
+        self.index: dict[str, int] = {}
+        self.spellings: list[str] = []
+
+    def __call__(self, cell: Any) -> int:
+        if cell == "":
+            return -1
+        name = cells.label(cell)
+        if name.casefold() not in self.index:
+            self.index[name.casefold()] = len(self.spellings)
+            self.spellings.append(name)
+        return self.index[name.casefold()]
+
+    def labels(self) -> list[Any]:
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,8}", name) for name in self.spellings)
+        return [int(name) for name in self.spellings] if whole else list(self.spellings)
+
+
+def read_transitions(path: Any, discount: Any = None) -> MDP:
+    """From a CSV, TSV or xlsx file with the columns state, action, next_state, probability, reward.
+
+    Names become labels, in order of first use. An action that a state does not list is forbidden
+    there. A state with no action is terminal: it is worth 0, or the reward in a row that gives
+    only its name and a reward.
+    """
+    from scipy import sparse
+
+    table, states, actions = Columns(path, COLUMNS, COLUMNS), _Names(), _Names()
+    state, action = np.array(table.read("state", states)), np.array(table.read("action", actions))
+    listed = len(states.spellings)
+    successor, mark = np.array(table.read("next_state", states)), table.decimal_mark(COLUMNS[3:])
+    chance, reward = (
+        np.array(table.read(name, lambda cell: np.nan if cell == "" else cells.number(cell, mark)))
+        for name in COLUMNS[3:]
+    )
+    final = (action < 0) & (successor < 0) & np.isnan(chance)
+    gaps = [state < 0, action < 0, successor < 0, np.isnan(chance), np.isnan(reward)]
+    for name, empty in zip(COLUMNS, gaps, strict=True):
+        if (empty := empty & (~final | (name == "state"))).any():
+            raise table.error(int(empty.argmax()), name, "the cell is empty")
+    if (outside := (chance < 0) | (chance > 1)).any():
+        raise table.error(
+            int(outside.argmax()), "probability", f"{chance[outside][0]:g} is not from 0 to 1"
+        )
+    if (both := final & (np.bincount(state)[state] > 1)).any():
+        raise table.error(
+            int(both.argmax()), "action", "the cell is empty, but the state has other rows"
+        )
+    if final.all():
+        raise ValueError(f"{table.path} has no transition")
+    _check_spelling(table, states.spellings, listed, successor)
+
+    count, width, moves = len(states.spellings), len(actions.spellings), ~final
+    pairs, row = np.unique(state[moves] * width + action[moves], return_inverse=True)
+    # In extended precision, so that large rewards which cancel leave no trace in the mean.
+    sums = np.zeros((2, len(pairs)), np.longdouble)
+    np.add.at(sums[0], row, chance[moves])
+    np.add.at(sums[1], row, chance[moves].astype(np.longdouble) * reward[moves])
+    worth = np.zeros(count)
+    worth[state[final]] = np.nan_to_num(reward[final])
+    terminal = ~np.isin(np.arange(count), state[moves])
+    try:
+        return from_pairs(
+            *np.divmod(pairs, width),
+            (sums[1] / np.where(sums[0] > 0, sums[0], 1)).astype(float),
+            sparse.coo_array((chance[moves], (row, successor[moves])), (len(pairs), count)),
+            discount,
+            terminal=terminal if terminal.any() else None,
+            terminal_values=worth,
+            states={"state": states.labels()},
+            actions=actions.labels(),
+        )
+    except ValueError as error:
+        raise ValueError(f"{table.path}: {error}") from None
+
+
+def _check_spelling(table: Columns, names: list[str], listed: int, successor: np.ndarray) -> None:
+    """A misspelt successor would otherwise become a terminal state."""
+    words = [name for name in names[:listed] if not re.search(r"\d", name)][:10_000]
+    for index, name in enumerate(names[listed : listed + 100], listed):
+        if close := difflib.get_close_matches(name, words, 1, 0.75):
+            raise table.error(
+                int((successor == index).argmax()),
+                "next_state",
+                f"{name!r} has no row (did you mean {close[0]!r}?); if it is terminal, add a row "
+                "with only its name",
+            )

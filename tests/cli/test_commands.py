@@ -1,0 +1,205 @@
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+from jaxdp.cli import app, settings, sweeping
+from jaxdp.problems import car_rental
+from tests import oracles
+
+SMALL = "--set max_cars=4 --set max_move=2"
+MODEL = """
+import numpy as np, jaxdp
+
+def coin(prize=1.0, discount=0.5):
+    return jaxdp.MDP(np.full((2, 1, 2), 0.5), prize * np.array([0, 1]), discount)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def small(**options):
+    P, R = oracles.car_rental_tensor(4, 2, **options)
+    return P, R, *oracles.optimal_values(P, R, 0.9)
+
+
+def test_solve_prints_the_car_rental(folder):
+    text = run("solve car-rental --plot map.png").stdout
+    assert "V(0, 0) = 421.4141" in text
+    assert "V(20, 20) = 636.9896" in text
+    rows = [line.split("|")[1].split() for line in text.splitlines() if "|" in line][1:]
+    assert np.shape(rows) == (21, 21)
+    assert (rows[0][20], rows[20][0]) == ("-4", "5")
+    assert float(text.split("Error bound: ")[1].split(",")[0]) <= 1e-6
+    assert (folder / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_grid_sweep_writes_a_row_for_each_variant(folder):
+    run(
+        f"sweep car-rental {SMALL} --grid move_cost=0:4:5 "
+        "--grid Price=8,10,12 --out o.csv --plot o.svg"
+    )
+    table = pd.read_csv("o.csv")
+    assert ",".join(table) == "move_cost,price,status,error_bound,reward,lost,moved,rented,cause"
+    assert table[["move_cost", "price"]].values.tolist() == [
+        [c, p] for c in range(5) for p in (8, 10, 12)
+    ]
+    P, R, _, policy = small(move_cost=1, price=12)
+    chosen = np.arange(25), policy
+    assert table.reward[5] == pytest.approx((oracles.limit_matrix(P[chosen]) @ R[chosen])[0])
+    assert (folder / "o.svg").exists()
+
+
+def test_scenarios_with_a_baseline_and_a_failure(folder):
+    run(f"solve car-rental {SMALL} --out today.xlsx")
+    (folder / "plan.csv").write_text(
+        "Plan\nName;Move Cost;requests[0]\n=same;2;3\ncheap;0,5;1\nbad;2;-1\n"
+    )
+    result = run(
+        f"sweep car-rental {SMALL} --scenarios plan.csv --baseline today.xlsx --out o.xlsx", 1
+    )
+    assert "1 of 3 scenarios failed; the first is row 5, 'bad'" in result.stderr
+    table = pd.read_excel("o.xlsx", engine="openpyxl")
+    assert table["name"].tolist() == ["=same", "cheap", "bad"]
+    assert table.status.tolist() == ["converged", "converged", "invalid_parameter"]
+    assert "requests must be" in table.cause[2]
+    P, R, best, _ = small(move_cost=0.5, requests=(1, 4))
+    loss = (best - oracles.policy_values(P, R, 0.9, small()[3])).max()
+    np.testing.assert_allclose(table.baseline_loss, [0, loss, np.nan], atol=3e-6)
+
+
+def test_the_textbook_grids(folder):
+    assert (
+        "> > > .\n^ # ^ .\n^ > ^ <" in run("solve grid-4x3 --discount 0.9 --method policy").stdout
+    )
+    text = run("solve grid-4x4 --uniform --show 1,2 --plot g.png").stdout
+    assert "0.0000 -1.7500 -2.0000 -2.0000" in text
+    assert "0.0000 -14.0000 -20.0000 -22.0000" in text
+
+
+def test_a_grid_from_a_file(folder):
+    (folder / "map.txt").write_text(". . . 1*\n. # . -1*\nS . . .\n")
+    options = "gridworld --cells map.txt --set slip=0.2"
+    assert "Start: V(2, 0) = 0.7053" in run(f"solve {options} --set step_reward=-0.04").stdout
+    rows = run(f"sweep {options} --grid step_reward=-0.04,1", 1).stdout.splitlines()
+    assert rows[0] == "step_reward,status,error_bound,start_value,cause"
+    assert ",0.7053082" in rows[1]
+    assert rows[2].startswith("1.0,unbounded")
+
+
+def test_a_table_and_a_function_of_ones_own(folder):
+    (folder / "m.csv").write_text(
+        "state,action,next_state,probability,reward\nhère,wait,hère,1,1\n"
+    )
+    assert "hère   wait 2.0000" in run("solve m.csv --discount 0.5").stdout
+    assert "Average reward: 1.0000000" in run("solve m.csv --average").stdout
+    assert "hère   wait 3.0000" in run("solve m.csv --discount 1 --horizon 3").stdout
+    assert "give --discount" in run("solve m.csv", 2).stderr
+
+    (folder / "model.py").write_text(MODEL)
+    command = "sweep model.py:coin --grid prize=2,4 --out o.zarr --shard"
+    assert "1 scenarios are left" in run(f"{command} 0/2").stderr
+    run(f"{command} 1/2")
+    np.testing.assert_allclose(xr.open_zarr("o.zarr", chunks=None).value, [[1, 3], [2, 6]])
+
+
+def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    (folder / "model.py").write_text(MODEL)
+    command = "sweep model.py:coin --grid prize=0:1:1001 --out o.csv"
+    with monkeypatch.context() as patched:
+        patched.setattr(sweeping, "write_table", full)
+        assert run(command, 2).stderr == "jaxdp: No space left on device\n"
+    monkeypatch.setattr("jaxdp.batch.engine.Runner", None)
+    run(command)
+    np.testing.assert_allclose(pd.read_csv("o.csv").reward, np.linspace(0, 0.5, 1001), atol=1e-9)
+    assert sorted(path.name for path in folder.iterdir()) == ["model.py", "o.csv"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("solve car-rentl", "did you mean 'car-rental'"),
+        ("solve car-rental --set prize=3", "choose from max_cars, max_move"),
+        ("solve car-rental --set price", "NAME=VALUE"),
+        ("solve car-rental --set price=ten", "'ten' is not a number"),
+        ("solve car-rental --set overflow=spill", "'forbid' or 'discard'"),
+        ("solve car-rental --set max_cars=100000", "too many"),
+        ("solve car-rental --discount 2", "between 0 and 1"),
+        ("solve car-rental --method newton", "choose from default, value-iteration"),
+        ("solve car-rental --out o.doc", "must end in .csv"),
+        ("solve car-rental --plot nowhere/o.png", "folder is missing"),
+        ("solve gridworld", "--cells FILE"),
+        ("solve missing.csv", "No such file or directory: missing.csv"),
+        ("sweep car-rental", "give --grid"),
+        ("sweep car-rental --grid price=1:2", "start:stop:count"),
+        ("sweep car-rental --grid price=1:2:0.5", "the count must be"),
+        ("sweep car-rental --grid overflow=spill", "'forbid' or 'discard'"),
+        ("sweep car-rental --grid price=1 --shard 3/3", "from 0 to N - 1"),
+        ("sweep car-rental --grid price=0:1:2000000 --out o.xlsx", "do not fit a worksheet"),
+    ],
+)
+def test_mistakes_get_one_line(command, message):
+    result = run(command, 2)
+    assert message in result.stderr
+    assert len(result.output.splitlines()) == 1
+
+
+def test_an_input_is_never_overwritten(folder):
+    (folder / "plan.csv").write_text("price\n1\n")
+    assert (
+        "also an input" in run("sweep car-rental --scenarios plan.csv --out ./plan.csv", 2).stderr
+    )
+
+
+def test_any_grid_text_gives_values_or_a_message():
+    pieces = [*"0159.,:-e()[]% ", "1e308", "nan", "inf", "None", "9" * 30, "::", "²"]
+    rng, read, messages = random.Random(0), 0, []
+    for _ in range(5000):
+        name = rng.choice(
+            ["price", "requests", "requests[0]", "overflow", "routes", "[", "price[x]"]
+        )
+        try:
+            grid = settings.read_grid(
+                [f"{name}={''.join(rng.choices(pieces, k=rng.randint(1, 5)))}"], car_rental
+            )
+            read += len(grid[name]) > 0
+        except ValueError as error:
+            messages.append(str(error))
+    assert read + len(messages) == 5000
+    assert read > 100
+    assert all(message.startswith(("--grid", "unknown parameter")) for message in messages)
+
+
+def test_the_program_itself(folder):
+    def jaxdp(*arguments):
+        environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        command = [sys.executable, "-m", "jaxdp", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+    wrong = jaxdp("solve", "car-rental", "--plto")
+    assert (wrong.returncode, len(wrong.stderr.splitlines())) == (2, 1)
+    failed = jaxdp("solve", "car-rental", "--method", "value", "--tol", "1e-20")
+    assert (failed.returncode, failed.stdout) == (1, "")
+    assert "jaxdp: PRECISION" in failed.stderr
+    assert sys.platform != "linux" or any((folder / "cache" / "jaxdp").iterdir())
+    assert "max_cars=20" in run("problems").stdout
