@@ -1,0 +1,98 @@
+"""What the cases share: the row that they report, and clocks."""
+
+import functools
+import importlib.util
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TOLERANCE = 1e-6
+
+
+class Row(NamedTuple):
+    """Times are in seconds, and memory is in bytes."""
+
+    work: str
+    warm: float
+    cold: float | None = None
+    #: Building and validating the model, warm, where that is not part of the work.
+    build: float | None = None
+    memory: float | None = None
+    peer: str = ""
+    against: float | None = None
+    #: The target: how many times as fast as the peer, or how many times as slow.
+    at_least: float | None = None
+    at_most: float | None = None
+    memory_limit: float | None = None
+
+
+CASES: dict[str, Callable[[], Iterator[Row]]] = {}
+
+
+def case(name: str, *arguments: Any) -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        CASES[name] = functools.partial(function, *arguments)
+        return function
+
+    return register
+
+
+def installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
+
+
+def has_peer(name: str = "numpy") -> bool:
+    return bool(os.environ.get("BENCHMARK_PEERS", "1")) and installed(name)
+
+
+def once(function: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function()
+    if "jax" in sys.modules:
+        sys.modules["jax"].block_until_ready(result)
+    return time.perf_counter() - start, result
+
+
+def warm(function: Callable[[], Any], budget: float = 1.0) -> float:
+    """The median of three or more runs; of one, if that takes over five seconds."""
+    times = [once(function)[0]]
+    while times[0] < 5 and (len(times) < 3 or sum(times) < budget):
+        times.append(once(function)[0])
+    return statistics.median(times)
+
+
+def timed(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, float, Any]:
+    """The warm time, the cold time and the result."""
+    cold, result = once(function)
+    return warm(function, budget), cold, result
+
+
+def peak() -> float:
+    """This process's greatest resident size so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def fastest(
+    peers: dict[str, Callable[[], Any]], expected: Any, within: float = 2.1 * TOLERANCE
+) -> dict[str, Any]:
+    """The `Row` fields of the fastest peer whose answer agrees with `expected`."""
+    times = {}
+    for name, run in peers.items():
+        first, answer = once(run)
+        error = np.abs(np.ravel(answer) - np.ravel(expected)).max()
+        if error > within:
+            print(f"{name} is off by {error:.1e}, and is left out", file=sys.stderr)
+        else:
+            times[name] = first if first > 5 else warm(run, 0.3)
+    if peers and not times:
+        raise RuntimeError("no peer agrees with jaxdp")
+    best = min(times, key=times.__getitem__, default=None)
+    return {} if best is None else {"peer": best, "against": times[best]}
