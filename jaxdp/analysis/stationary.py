@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.models.arrays import norm, unit_roundoff
+from jaxdp.models.arrays import is_traced, norm, unit_roundoff
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs
+from jaxdp.models.policy import policy_array
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import arguments, linear
 from jaxdp.solvers.batching import one_by_one_on_cpu
 from jaxdp.solvers.bellman import Chain
 from jaxdp.solvers.derivatives import differentiate_as, root, solve_or_nan
 from jaxdp.solvers.linear import Operator
-from jaxdp.solvers.policy_iteration import mean
 from jaxdp.solvers.reachability import can_reach, settle
 from jaxdp.solvers.solution import raise_on_failure
 
@@ -44,12 +44,11 @@ def long_run(mdp: MDP, policy: Any, start: Any = None) -> dict[str, Array]:
 
 def _run(mdp: MDP, policy: Any, start: Any, averages: bool) -> Any:
     arguments.check_model(mdp, needs_discount=False)
-    chain = (mdp if averages else mdp._with(lazy_metrics={})).under(policy)
-    if chain.facts.episodic is not None and jax.eval_shape(_ending, chain.pairs) is not None:
-        raise ValueError(
-            "some transitions end the episode, so this model has no long run; use its values"
-        )
-    results, status = _analyse(chain._with(discount=None), as_start(start, mdp), averages)
+    model = mdp._with(discount=None, lazy_metrics=mdp.lazy_metrics if averages else {})
+    policy = policy_array(policy, mdp.space, mdp.num_actions)
+    results, status = _analyse(model, policy, as_start(start, mdp), averages)
+    if not is_traced(status) and int(status) == Status.INVALID_POLICY:
+        mdp.under(policy)  # Raises, naming the state.
     raise_on_failure(status, mdp.space)
     return results
 
@@ -66,7 +65,12 @@ class _Found(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="averages")
-def _analyse(chain: MDP, start: Start | None, averages: bool) -> tuple[Any, Array]:
+def _analyse(mdp: MDP, policy: Array, start: Start | None, averages: bool) -> tuple[Any, Array]:
+    chain = mdp.under(policy)
+    if jax.eval_shape(_ending, chain.pairs) is not None:
+        raise ValueError(
+            "some transitions end the episode, so this model has no long run; use its values"
+        )
     fault, first = chain.facts.fault, None
     if start is not None:
         first, valid = start.distribution(chain)
@@ -110,7 +114,7 @@ def _find(pairs: Pairs, first: Array | None, fault: Array, zero: Array) -> _Foun
 
     def balance(accuracy: Any) -> tuple[Array, Array]:
         return linear.solve(
-            lambda x: push(x) - mean(x), uniform, uniform, accuracy, _DAMPING, active
+            lambda x: push(x) - x.mean(), uniform, uniform, accuracy, _DAMPING, active
         )[:2]
 
     if first is None:
@@ -121,7 +125,7 @@ def _find(pairs: Pairs, first: Array | None, fault: Array, zero: Array) -> _Foun
             + jnp.arange(count, dtype=dtype) / count
         )
         response, measured, _ = linear.solve(
-            lambda y: pull(y) - mean(y), probe, None, 1e-3 / count**0.25, _DAMPING, active
+            lambda y: pull(y) - y.mean(), probe, None, 1e-3 / count**0.25, _DAMPING, active
         )
         sensitivity = jnp.maximum(norm(response), 1)
         shares, solved = balance(1e-9 / sensitivity)

@@ -24,6 +24,7 @@ T = TypeVar("T")
 SMALL_MODEL = 200_000
 _SMALL_MODEL_OPTIONS = {
     "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 _WIDEST = 16_384
@@ -50,7 +51,7 @@ def capacity(job: Job, variants: int) -> int:
     if on_cpu():
         # Some tens of milliseconds of work. It does not depend on the sweep's length, so
         # neither does the program.
-        return _power_of_two(min(1024, 2e6 / job.pairs, 4e6 / _size(job.results)))
+        return _power_of_two(min(1024, 2e6 / job.pairs, 4e6 / _size([job.inputs, job.results])))
     fits = device_memory() / 4 / footprint(job)
     return _power_of_two(min(_WIDEST, fits, max(2 * variants - 1, 256)))
 
@@ -93,7 +94,8 @@ class Runner:
 
     def _arguments(self, columns: dict[str, np.ndarray], count: int) -> tuple[Any, ...]:
         rows = np.minimum(np.arange(self._width, dtype=np.int32), count - 1)
-        inputs = {key: columns[key][rows].astype(x.dtype) for key, x in self._job.inputs.items()}
+        padded = columns if count == self._width else {key: x[rows] for key, x in columns.items()}
+        inputs = {key: np.asarray(padded[key], x.dtype) for key, x in self._job.inputs.items()}
         return self._constants, inputs, np.int32(count), rows
 
     def __call__(self, columns: dict[str, np.ndarray], count: int) -> Iterable[tuple[slice, Any]]:

@@ -93,7 +93,10 @@ class Plan:
         return max(lengths.values())
 
     def traced_values(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        places = np.unravel_index(rows, self.shape)
+        """For rows in increasing order."""
+        places: Any = np.unravel_index(rows, self.shape)
+        if len(self.shape) == 1 and rows[-1] - rows[0] + 1 == len(rows):
+            places = [slice(rows[0], rows[-1] + 1)]  # A view: a parameter may be a whole tensor.
         return {column.key: column.values[places[column.axis]] for column in self.traced}
 
     def values_at(self, row: int) -> dict[str, Any]:

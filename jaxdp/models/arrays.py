@@ -10,6 +10,7 @@ from jax import Array, lax
 
 #: The default on a GPU is TF32, whose rounding the error bounds do not cover.
 HIGHEST = lax.Precision.HIGHEST
+_GROUP = 11
 
 
 def on_cpu() -> bool:
@@ -98,20 +99,43 @@ def patch(array: Array, good: Array) -> Array:
 patch.defjvp(lambda primals, tangents: (patch(*primals), tangents[0]))
 
 
+def inner(first: Array, second: Array) -> Array:
+    return (first * second).sum()
+
+
 def reduce_together(
-    *, least: Sequence[Array] = (), most: Sequence[Array] = (), total: Sequence[Array] = ()
+    *, least: Sequence[Array] = (), most: Sequence[Array] = (), count: Sequence[Array] = ()
 ) -> Sequence[Array]:
-    """Minima, maxima and sums of equally long vectors, in that order, from one pass."""
-    vectors = (*least, *most, *total)
+    """Minima, maxima and counts of equally long vectors, in that order, from one pass.
+
+    XLA vectorises this, as long as no floating-point sum is among them.
+    """
+    vectors = (*least, *most, *(mask.astype(jnp.int32) for mask in count))
     steps: list[Callable[[Array, Array], Array]] = [lax.min] * len(least)
-    steps += [lax.max] * len(most) + [lax.add] * len(total)
-    starts = [np.inf] * len(least) + [-np.inf] * len(most) + [0] * len(total)
+    steps += [lax.max] * len(most) + [lax.add] * len(count)
+    starts = [np.inf] * len(least) + [-np.inf] * len(most) + [0] * len(count)
     return lax.reduce(
         vectors,
         tuple(np.array(start, v.dtype) for start, v in zip(starts, vectors, strict=True)),
         lambda a, b: tuple(step(x, y) for step, x, y in zip(steps, a, b, strict=True)),
         (0,),
     )
+
+
+def reduce_actions(tables: tuple[Array, ...], starts: tuple[Any, ...], combine: Any) -> Any:
+    """`lax.reduce` over the first axis of tables `[A, S]`, which XLA then never stores.
+
+    On a CPU only a short reduction is unrolled and so vectorised over the states, which is five
+    times as fast. A long one is done in groups.
+    """
+    starts = tuple(np.array(start, x.dtype) for start, x in zip(starts, tables, strict=True))
+    while (count := len(tables[0])) > _GROUP and on_cpu():
+        size = min(range(_GROUP, 5, -1), key=lambda size: -count % size)
+        padding = [(0, -count % size, 0), (0, 0, 0)]
+        padded = (lax.pad(x, start, padding) for x, start in zip(tables, starts, strict=True))
+        groups = tuple(x.reshape(-1, size, x.shape[1]) for x in padded)
+        tables = tuple(lax.reduce(groups, starts, combine, (1,)))
+    return lax.reduce(tables, starts, combine, (0,))
 
 
 def norm(vector: Array) -> Array:

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models.arrays import HIGHEST, take
+from jaxdp.models.arrays import HIGHEST, on_cpu, take
 from jaxdp.models.form import Form, check_successor_shape, draw, normalise_rows
+
+_LARGE = 2**18
 
 
 class Dense(Form):
@@ -20,12 +23,18 @@ class Dense(Form):
 
     @property
     def terms(self) -> Any:
-        # Adding a zero is exact, so only the fullest row's other entries count.
-        return (self.probabilities != 0).sum(-1, dtype=jnp.int32).max()
+        # Adding a zero is exact, so only the fullest row's other entries count. Once normalised,
+        # each of those rounds up to 1.
+        return jnp.ceil(jax.lax.stop_gradient(self.probabilities)).sum(-1).max()
 
     def expect(self, values: Array) -> Array:
         rows = self.probabilities.reshape(-1, values.size)
-        return jnp.dot(rows, values, precision=HIGHEST).reshape(self.shape)
+        precision: Any = HIGHEST
+        if on_cpu() and rows.size > _LARGE:
+            # Naming the arithmetic asks for the same full precision. With HIGHEST, JAX 0.12's
+            # CPU backend multiplies a matrix by a vector in a scalar loop, at a quarter the speed.
+            precision = "F64_F64_F64" if values.dtype == jnp.float64 else "F32_F32_F32"
+        return jnp.dot(rows, values, precision=precision).reshape(self.shape)
 
     def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
         probabilities, totals = normalise_rows(self.probabilities, used)

@@ -1,5 +1,6 @@
 """Transitions as a sure move followed by an independent random move along each axis."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.models.arrays import HIGHEST, as_floats, as_indices, pick, take
+from jaxdp.models.banded import Banded
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Form
 from jaxdp.models.record import static
@@ -79,6 +81,10 @@ class Factored(Form):
     def restrict(self, policy: Array) -> Form:
         return self._with(targets=pick(self.targets, policy)[None])
 
+    def roughly(self) -> Form:
+        factors = tuple(factor and Banded.of(factor.roughly()) for factor in self.factors)
+        return self._with(factors=factors)
+
     def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
         origin = jnp.unravel_index(take(self.targets, (action, state)), self._origins)
         keys = jax.random.split(key, len(origin))
@@ -126,7 +132,7 @@ class Factored(Form):
                 totals *= self._spread(sums, axis)
         targets = jnp.clip(self.targets, 0, totals.size - 1)
         form = self._with(targets=targets, factors=tuple(factors))
-        return form, take(totals.reshape(-1), targets).T
+        return form, take(jax.lax.optimization_barrier(totals.reshape(-1)), targets).T
 
     def _spread(self, rows: Array, axis: int) -> Array:
         """One factor's `[m, 1]` over the afterstate grid."""
@@ -152,6 +158,9 @@ def _along(apply: Callable[[Array], Array], grid: Array, axis: int) -> Array:
 
 
 def _expect_along(factor: Form, grid: Array, axis: int) -> Array:
+    if isinstance(factor, Banded):
+        dense = functools.partial(_expect_along, factor.dense, grid, axis)
+        return jax.lax.cond(factor.fits, lambda: factor.expect_along(grid, axis), dense)
     if not isinstance(factor, Dense):
         return _along(factor.expect, grid, axis)
     matrix = factor.probabilities[:, 0]

@@ -1,5 +1,6 @@
 """The interface of a transition form, and its general implementations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -57,6 +58,10 @@ class Form(Record):
     def restrict(self, policy: Array) -> "Form":
         """The form whose only action in each state is `policy[S]`."""
         return Restricted(self, policy)
+
+    def roughly(self) -> "Form":
+        """A faster form whose float32 `expect` is right to about 1e-6. No bound rests on it."""
+        return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.kind == "f" else x, self)
 
     def expect_at(self, values: Array, state: Array) -> Array:
         """`expect(values)[state]`, of shape `[A]`."""
@@ -201,21 +206,35 @@ def draw(key: Array, weights: Array) -> Array:
     return jax.random.categorical(key, jnp.log(lax.stop_gradient(weights))).astype(jnp.int32)
 
 
-def clean(probabilities: Array, used: Array) -> tuple[Array, Array]:
-    """Probabilities fit to compute with, and the mask of those that were valid.
+@jax.custom_jvp
+def clipped(probabilities: Array) -> Array:
+    """A negative entry of the size of rounding, as `1 - p - q` gives, counts as 0."""
+    return jnp.maximum(probabilities, 0)
 
-    A negative entry of the size of rounding, as `1 - p - q` gives, counts as 0.
+
+clipped.defjvp(lambda primals, tangents: (clipped(*primals), tangents[0]))
+
+
+def row_totals(add_up: Callable[[Callable[[Array], Array]], Array]) -> Array:
+    """The sums of `clipped` rows; NaN if a row has a negative entry or one that is not finite.
+
+    `add_up(function)` sums a function of the entries over each row.
     """
-    probabilities = jnp.where(used, probabilities, 0)
-    valid = (probabilities >= -8 * unit_roundoff(probabilities.dtype)) & (probabilities < jnp.inf)
-    return patch(probabilities, valid & (probabilities > 0)), valid
+    sums, negative = add_up(clipped), add_up(lambda x: jnp.minimum(lax.stop_gradient(x), 0))
+    valid = (negative >= -64 * unit_roundoff(sums.dtype)) & (sums < jnp.inf)
+    return sums + jnp.where(valid, 0, jnp.full_like(sums, jnp.nan))
+
+
+def scaled(probabilities: Array, totals: Array, used: Array) -> Array:
+    """Divided by their rows' totals; 0 in rows that are invalid or not `used`."""
+    good = used & (totals > 0)
+    return patch(jnp.where(used, clipped(probabilities), 0), good) / jnp.where(good, totals, 1)
 
 
 def normalise_rows(probabilities: Array, used: Array) -> tuple[Array, Array]:
     """`Form.normalised` for probabilities whose last axis is the row."""
-    probabilities, valid = clean(probabilities, used[..., None])
-    totals = jnp.where(valid, probabilities, jnp.nan).sum(-1)
-    return probabilities / jnp.where(totals > 0, totals, 1)[..., None], totals
+    totals = row_totals(lambda function: function(probabilities).sum(-1))
+    return scaled(probabilities, totals[..., None], used[..., None]), totals
 
 
 def check_successor_shape(amounts: Array, shape: tuple[int, ...]) -> None:

@@ -126,7 +126,7 @@ class Recomputed(Pairs):
             table, findings = self._rows(states)
             assert findings.cancelled is not None
             stored = (table.rewards.T, table.form) if store else None
-            return stored, findings.faults.max(0), findings.cancelled.max(0)
+            return stored, findings.worst, findings.cancelled.max(0)
 
         stored, faults, cancelled = self._in_blocks(block, 0)
         return Table(self.terminal, stored[0].T, stored[1]) if store else self, faults, cancelled

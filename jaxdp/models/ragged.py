@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.models.arrays import as_floats, take
-from jaxdp.models.form import Form, check_successor_shape, clean, draw
+from jaxdp.models.form import Form, check_successor_shape, draw, row_totals, scaled
 from jaxdp.models.limits import check_count, check_table
 from jaxdp.models.sparse import Sparse
 
@@ -58,14 +58,14 @@ class Ragged(Sparse):
     def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
         if self.tail is None:
             return super().normalised(used, count)
+        head, tail = self.probabilities, self.tail.probabilities
+        totals = row_totals(lambda function: function(head).sum(-1) + self._by_pair(function(tail)))
         pairs = self.tail.states, self.tail.actions
-        head, head_valid = clean(self.probabilities, used[..., None])
-        tail, tail_valid = clean(self.tail.probabilities, take(used, pairs))
-        totals = jnp.where(head_valid, head, jnp.nan).sum(-1)
-        totals += self._by_pair(jnp.where(tail_valid, tail, jnp.nan))
-        scale = jnp.where(totals > 0, totals, 1)
-        rest = self.tail._replace(probabilities=tail / take(scale, pairs))
-        return self._with(probabilities=head / scale[..., None], tail=rest), totals
+        rest = self.tail._replace(
+            probabilities=scaled(tail, take(totals, pairs), take(used, pairs))
+        )
+        head = scaled(head, totals[..., None], used[..., None])
+        return self._with(probabilities=head, tail=rest), totals
 
     def restrict(self, policy: Array) -> Form:
         tail = self.tail

@@ -10,7 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import as_array, as_floats, is_traced, patch, unit_roundoff, working_dtype
+from jaxdp.models.arrays import (
+    as_array,
+    as_floats,
+    is_traced,
+    patch,
+    reduce_actions,
+    unit_roundoff,
+    working_dtype,
+)
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Form
 from jaxdp.models.labels import Labels, Space
@@ -32,8 +40,9 @@ class Raw(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What checking found for each pair, `[A, S]`."""
+    """What checking found: each state's `worst` status, `[S]`, and for each pair, `[A, S]`."""
 
+    worst: Array
     faults: Array
     totals: Array
     #: For rewards that are averages: how much of their terms' magnitude cancelled.
@@ -83,20 +92,27 @@ def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
         used &= -jnp.inf != rewards.T
     rewards = rewards.T
 
-    tolerance = row_tolerance(form.terms, _arrays(raw.form))
-    faults = flag(~(rewards < jnp.inf), Status.INVALID_REWARD)
-    faults = flag(jnp.abs(totals - 1) > tolerance, Status.INVALID_ROW_SUM, faults)
-    faults = flag(jnp.isnan(totals), Status.INVALID_PROBABILITY, faults)
-    faults = flag(strays, Status.INVALID_SUCCESSOR, faults)
-    faults = jnp.where(used, faults, flag(live & ~used.any(0), Status.NO_ACTION)[None])
-    rewards = jnp.where(used, patch(rewards, jnp.isfinite(rewards)), -jnp.inf)
-
+    rewards = jnp.where(used, rewards, -jnp.inf)
     if raw.terminal is not None:
         worth = jnp.broadcast_to(jnp.asarray(raw.terminal_values, dtype), live.shape)[None]
         final = ~live[None] & (offered | ~offered.any(0, keepdims=True))
-        faults = flag(final & ~jnp.isfinite(worth), Status.INVALID_REWARD, faults)
-        rewards = jnp.where(final, patch(worth, jnp.isfinite(worth)), rewards)
-    return Table(raw.terminal, rewards, form), Findings(faults, totals, cancelled)
+        rewards = jnp.where(final, worth + jnp.where(worth == -jnp.inf, jnp.nan, 0), rewards)
+
+    # Reducing these before they become statuses keeps the pass over the pairs vectorised.
+    miss = jnp.where(strays, jnp.inf, jnp.abs(totals - 1))
+    signs = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
+    worst = reduce_actions(signs, (-np.inf, 0), lambda a, b: tuple(map(lax.max, a, b)))
+    tolerance = row_tolerance(form.terms, _arrays(raw.form))
+
+    def status(reward: Array, miss: Array) -> Array:
+        found = flag(reward == -jnp.inf, Status.NO_ACTION)
+        found = flag(~(reward < jnp.inf), Status.INVALID_REWARD, found)
+        found = flag(miss > tolerance, Status.INVALID_ROW_SUM, found)
+        found = flag(jnp.isnan(miss), Status.INVALID_PROBABILITY, found)
+        return flag(miss == jnp.inf, Status.INVALID_SUCCESSOR, found)
+
+    table = Table(raw.terminal, patch(rewards, rewards < jnp.inf), form)
+    return table, Findings(status(*worst), status(*signs), totals, cancelled)
 
 
 def _arrays(form: Form) -> Form:
@@ -122,7 +138,7 @@ def summarise(table: Table, findings: Findings) -> Facts:
     """The facts of these rows. Those of several blocks combine by their maximum."""
     can_end = table.terminal is not None or table.form.ending() is not None
     return Facts(
-        fault=findings.faults.max(),
+        fault=findings.worst.max(),
         terms=jnp.asarray(table.form.terms, table.rewards.dtype),
         cancelled=None if findings.cancelled is None else findings.cancelled.max(),
         episodic=(table.ending() > 0).any() if can_end else None,
@@ -131,10 +147,9 @@ def summarise(table: Table, findings: Findings) -> Facts:
 
 def explain(findings: Findings, space: Space, actions: Labels, first_state: int = 0) -> str:
     """Name the first state and action that have the worst fault."""
-    faults = np.asarray(findings.faults).T
-    state, action = np.unravel_index(faults.argmax(), faults.shape)
-    status = Status(faults[state, action])
-    where = space.describe(first_state + int(state))
+    state = int(np.argmax(findings.worst))
+    action, status = np.argmax(findings.faults[:, state]), Status(int(findings.worst[state]))
+    where = space.describe(first_state + state)
     if status is Status.NO_ACTION:
         return f"{where} is not terminal and has no allowed action"
     cause = status.advice

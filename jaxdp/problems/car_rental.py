@@ -1,5 +1,6 @@
 """Jack's car rental: Sutton and Barto's Example 4.2 and Exercise 4.7, for any fleet."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -135,21 +136,36 @@ class _Fleet(Record):
     def moves(self) -> Any:
         return moves(self.routes, len(self.shape), self.max_move)
 
-    def overnight(self) -> tuple[Array, Array]:
-        """The morning's flat state `[A, S]` after each move, and whether the move is allowed."""
+    def _mornings(self) -> list[Array]:
+        """For each lot, its cars after each move, `[A, cars before]`; perhaps out of range."""
         net = self.moves().net
-        evening = jnp.unravel_index(jnp.arange(math.prod(self.shape), dtype=jnp.int32), self.shape)
-        morning, allowed = jnp.int32(0), jnp.array(True)
-        for lot, size in enumerate(self.shape):
-            cars = evening[lot][None] + net[:, lot, None]
-            allowed &= (cars >= 0) & (self.discard | (cars < size))
-            morning = morning * size + jnp.clip(cars, 0, size - 1)
-        return morning, allowed
+        return [
+            net[:, lot, None] + jnp.arange(size, dtype=jnp.int32)[None]
+            for lot, size in enumerate(self.shape)
+        ]
+
+    def _across_lots(self, combine: Any, by_lot: list[Array]) -> Array:
+        """`[A, S]` from each lot's `[A, cars]`."""
+        shape = (len(by_lot[0]), *self.shape)
+        spread = (jax.lax.broadcast_in_dim(x, shape, (0, lot + 1)) for lot, x in enumerate(by_lot))
+        # Stored, not fused: its users would otherwise divide to find each lot's index.
+        return jax.lax.optimization_barrier(functools.reduce(combine, spread)).reshape(shape[0], -1)
+
+    def allowed(self) -> Array:
+        lots = zip(self._mornings(), self.shape, strict=True)
+        return self._across_lots(
+            jnp.logical_and, [(cars >= 0) & (self.discard | (cars < size)) for cars, size in lots]
+        )
 
     def summed(self, by_lot: list[Array]) -> Array:
         """`[A, S]`: the sum over the lots of an amount that depends on the morning's cars."""
-        grid = sum(jax.lax.broadcast_in_dim(x, self.shape, (lot,)) for lot, x in enumerate(by_lot))
-        return take(jnp.ravel(grid), self.overnight()[0])
+        lots = zip(by_lot, self._mornings(), strict=True)
+        return self._across_lots(jnp.add, [take(x, cars.clip(0, len(x) - 1)) for x, cars in lots])
+
+    def afterstate(self) -> Array:
+        strides = [math.prod(self.shape[lot + 1 :]) for lot in range(len(self.shape))]
+        lots = zip(self.shape, strides, strict=True)
+        return self.summed([stride * jnp.arange(size, dtype=jnp.int32) for size, stride in lots])
 
     def counts(self, law: Any) -> list[Counts]:
         make = histogram if isinstance(law, tuple) else poisson
@@ -184,13 +200,12 @@ def _build(fleet: _Fleet, rates: _Rates) -> MDP:
         )
         for lot, size in enumerate(fleet.shape)
     ]
-    morning, allowed = fleet.overnight()
     rewards = fleet.summed(profits) - fleet.cheapest(rates)[0][:, None]
     net = fleet.moves().net
     return MDP(
-        Factored(morning.T, days),
+        Factored(fleet.afterstate().T, days),
         rewards.T,
-        allowed=allowed.T,
+        allowed=fleet.allowed().T,
         states={f"lot_{lot + 1}": size for lot, size in enumerate(fleet.shape)},
         actions=range(net[0, 1], net[-1, 1] + 1) if len(fleet.shape) == 2 else net,
         continuing=True,

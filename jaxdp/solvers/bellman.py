@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import pick, unit_roundoff
+from jaxdp.models.arrays import pick, reduce_actions, unit_roundoff
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.record import Record
@@ -170,8 +170,7 @@ def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Ar
         second = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
         return lax.max(a[0], b[0]), lax.select(second, b[1], a[1]), lax.max(a[2], b[2])
 
-    lowest = np.array(-np.inf, action_values.dtype)
-    return lax.reduce((action_values, actions, held), (lowest, np.int32(0), lowest), better, (0,))
+    return reduce_actions((action_values, actions, held), (-np.inf, 0, -np.inf), better)
 
 
 @_best.defjvp

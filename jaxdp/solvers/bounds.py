@@ -31,17 +31,17 @@ class Residual(NamedTuple):
         bellman: Bellman, values: Array, size: Array, backup: Backup, previous: Array | None
     ) -> "Residual":
         d = backup.values - values
-        changed = jnp.ones_like(d) if previous is None else backup.policy != previous
+        changed = jnp.ones_like(d, bool) if previous is None else backup.policy != previous
         low, bottom, high, top, gap, changes = reduce_together(
             least=[d, backup.values],
             most=[d, backup.values, backup.gap],
-            total=[changed.astype(d.dtype)],
+            count=[changed],
         )
         rounding = bellman.rounding(size, jnp.maximum(-bottom, top))
         rounding += bellman.roundoff * jnp.maximum(-low, high)
         low = jnp.where(bellman.closed, low, jnp.minimum(low, 0))
         high = jnp.where(bellman.closed, high, jnp.maximum(high, 0))
-        return Residual(low, high, bottom, top, gap, rounding, changes / d.size)
+        return Residual(low, high, bottom, top, gap, rounding, changes.astype(d.dtype) / d.size)
 
     @property
     def span(self) -> Array:

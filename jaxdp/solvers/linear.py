@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm, reduce_together, unit_roundoff
+from jaxdp.models.arrays import inner, norm, unit_roundoff
 from jaxdp.solvers.batching import when, with_constants
 
 #: A linear function `[S] -> [S]`.
 Operator = Callable[[Array], Array]
 
-KRYLOV_STEPS = 24
+KRYLOV_STEPS = 20
 PLAIN_STEPS = 16
 MAX_LEVEL = 13
 #: The largest system that is ever factorised.
@@ -25,7 +25,7 @@ DIRECT_LIMIT = 2048
 
 
 class Effort(NamedTuple):
-    """What earlier attempts on similar systems have taught. All are int32 scalars."""
+    """What earlier attempts on similar systems have taught."""
 
     #: Budgets are doubled this many times.
     level: Array
@@ -33,10 +33,12 @@ class Effort(NamedTuple):
     failures: Array
     #: Attempts to go before the next one that tries Krylov steps.
     pause: Array
+    #: Whether the last attempt fell short at about the cost of `direct`.
+    stuck: Array
 
     @staticmethod
     def fresh() -> "Effort":
-        return Effort(jnp.int32(0), jnp.int32(0), jnp.int32(0))
+        return Effort(jnp.int32(0), jnp.int32(0), jnp.int32(0), jnp.array(False))
 
 
 def improve(
@@ -57,35 +59,39 @@ def improve(
     short = residual > target
     failed = short & (residual > 0.5)
 
-    if b.size <= DIRECT_LIMIT:
-        # Factorising costs about as much as S applications.
-        direct = short & (KRYLOV_STEPS << effort.level >= b.size // 4)
-        x, residual = when(direct, lambda best: _direct(operator, b, *best), (x, residual))
-        failed &= residual > 0.5
-        work += jnp.where(direct, b.size, 0)
-
     budget = jnp.where(failed, PLAIN_STEPS << effort.level, 0)
     x, plain_work = iterate(operator, b, jnp.where(failed, b, x), budget, target, damping)
     failures = jnp.where(trying, jnp.where(failed, effort.failures + 1, 0), effort.failures)
     pause = jnp.where(trying, (1 << jnp.minimum(2 * failures, 8)) - 1, effort.pause - 1)
     level = jnp.minimum(effort.level + (short & final), MAX_LEVEL)
-    return x * scale, Effort(level, failures, pause), work + plain_work
+    stuck = short & (b.size <= DIRECT_LIMIT) & (KRYLOV_STEPS << effort.level >= b.size // 6)
+    return x * scale, Effort(level, failures, pause, stuck), work + plain_work
 
 
 def iterate(
     operator: Operator, b: Array, x: Array, steps: Any, target: Any = None, damping: Any = 1
 ) -> tuple[Array, Array]:
-    """`x <- b + M x`, `steps` times or until the residual is `target`; and the steps taken."""
+    """`x <- b + M x`, `steps` times or until the residual is `target`; and the steps taken.
 
-    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    A traced number of steps is rounded down to an even one.
+    """
+
+    def step(x: Array) -> Array:
+        return x + damping * (b + operator(x) - x) if damping != 1 else b + operator(x)
+
+    # Steps go in pairs: one alone cannot write where it reads, so it would be copied back.
+    def pair(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, count, going = carry
-        change = b + operator(x) - x
+        halfway = lax.optimization_barrier(step(x))
+        x = step(halfway)
         if target is not None:
-            going = norm(change) > target
-        return x + damping * change, count + 1, going
+            going = norm(x - halfway) > damping * target
+        return x, count + 2, going
 
     start = (x, jnp.int32(0), jnp.array(True))
-    return lax.while_loop(lambda carry: carry[2] & (carry[1] < steps), step, start)[:2]
+    x, count, _ = lax.while_loop(lambda carry: carry[2] & (carry[1] + 1 < steps), pair, start)
+    odd = isinstance(steps, int) and steps % 2
+    return (step(x), count + 1) if odd else (x, count)
 
 
 class _Krylov(NamedTuple):
@@ -106,21 +112,21 @@ def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tup
 
     def step(k: _Krylov) -> _Krylov:
         image = k.direction - operator(k.direction)
-        alpha = k.rho / reduce_together(total=[b * image])[0]
+        alpha = k.rho / inner(b, image)
         half = k.residual - alpha * image
         half_image = half - operator(half)
-        along, length = reduce_together(total=[half_image * half, half_image * half_image])
+        along, length = inner(half_image, half), inner(half_image, half_image)
         omega = jnp.where(length > 0, along / length, 1)
         x = k.x + alpha * k.direction + omega * half
         residual = half - omega * half_image
-        size, rho = reduce_together(most=[jnp.abs(residual)], total=[b * residual])
+        size, rho = norm(residual), inner(b, residual)
         direction = residual + (rho / k.rho) * (alpha / omega) * (k.direction - omega * image)
         better = size < k.best_size
         best = jnp.where(better, x + residual, k.best)
         best_size = jnp.where(better, size, k.best_size)
         return _Krylov(x, residual, direction, rho, size, best, best_size, k.steps + 1)
 
-    size, rho = reduce_together(most=[jnp.abs(b)], total=[b * b])
+    size, rho = norm(b), inner(b, b)
     start = _Krylov(jnp.zeros_like(b), b, b, rho, size, b, size, jnp.int32(0))
     end = lax.while_loop(
         lambda k: (k.size > target) & (k.size < blown_up) & (k.steps < budget), step, start
@@ -130,25 +136,26 @@ def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tup
     return jnp.where(sane, end.best, b), jnp.where(sane, end.best_size, size), 2 * end.steps
 
 
-def _direct(operator: Operator, b: Array, x: Array, residual: Array) -> tuple[Array, Array]:
-    """The solution by LU and its residual, or `x` and its own if that is smaller."""
+def direct(operator: Operator, b: Array, otherwise: Array) -> Array:
+    """The solution by LU, or `otherwise` if that does not even halve the residual."""
     apply, constants = with_constants(operator, b)
 
     # One member of a batch at a time, or a rare fallback would reserve S x S for each.
     @jax.custom_batching.sequential_vmap
     def solve(constants: list[Array], b: Array) -> tuple[Array, Array]:
-        def system(x: Array) -> Array:
-            return x - apply(constants, x)
+        states = jnp.arange(b.size, dtype=jnp.int32)
 
-        columns = lax.map(lambda i: system(jnp.zeros_like(b).at[i].set(1)), jnp.arange(b.size))
-        factors = jax.scipy.linalg.lu_factor(columns.T)
-        x = jax.scipy.linalg.lu_solve(factors, b)
+        def column(state: Array) -> Array:
+            unit = (states == state).astype(b.dtype)
+            return unit - apply(constants, unit)
+
+        columns = lax.map(column, states)
+        x = jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(columns.T), b)
         error = norm(b - (columns * x[:, None]).sum(0))
         return x, error + 8 * unit_roundoff(b.dtype) * norm(x)
 
-    exact, error = solve(constants, b)
-    better = error < residual
-    return jnp.where(better, exact, x), jnp.where(better, error, residual)
+    x, error = solve(constants, b)
+    return jnp.where(error <= norm(b) / 2, x, otherwise)
 
 
 class _Refinement(NamedTuple):
@@ -183,6 +190,8 @@ def solve(
     def refine(r: _Refinement) -> _Refinement:
         target = jnp.maximum(relative * scale, floor(r.x)) / 2
         change, effort, work = improve(operator, r.residual, target, r.effort, True, damping)
+        if b.size <= DIRECT_LIMIT:
+            change = when(effort.stuck, lambda x: direct(operator, r.residual, x), change)
         x = r.x + change
         residual = b + operator(x) - x
         size = norm(residual)

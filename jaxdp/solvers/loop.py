@@ -1,5 +1,6 @@
 """The one loop: step, back up, bound the error, and decide whether to go on."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 from jaxdp.models.arrays import reduce_together
 from jaxdp.models.record import Record
 from jaxdp.models.status import Status, flag
+from jaxdp.solvers.batching import when
 from jaxdp.solvers.bellman import Backup, Bellman
 from jaxdp.solvers.bounds import Criterion, Residual
 
@@ -18,6 +20,7 @@ WORST_PRECISION = 1e-3
 #: Without `max_steps`: the backups, and the applications of the transitions, before giving up.
 MAX_STEPS = 1_000_000
 MAX_WORK = 5_000_000
+_SCATTER_FROM = 2500
 
 
 class Request(NamedTuple):
@@ -59,6 +62,16 @@ class Iterate(NamedTuple):
     status: Array
 
 
+class Rescue(NamedTuple):
+    """It runs between two runs of the loop, because XLA compiles a small model's loop into a
+    single kernel only if nothing heavy is inside."""
+
+    #: Of the method's memory.
+    needed: Callable[[Any], Array]
+    #: Returns better values for the last backup's policy, and the new memory.
+    run: Callable[[Iterate, Any], tuple[Array, Any]]
+
+
 class Method(Record):
     """A rule for the next values. The loop does the backups, the bound and the stopping."""
 
@@ -69,6 +82,10 @@ class Method(Record):
     def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:
         """The next values `[S]`, the memory, and the applications of the transitions spent."""
         raise NotImplementedError
+
+    def rescue(self, criterion: Criterion) -> "Rescue | None":
+        """A rare and heavy step, if the method has one."""
+        return None
 
     def opening(self) -> "Method | None":
         """What to run at discount 1 before any policy is known to end."""
@@ -120,8 +137,28 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
     before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 4)
     first = judge(values, backup, residual, before, 0)
     first = first._replace(status=jnp.where(fault != 0, fault, first.status))
-    start = (first, method.start())
-    return lax.while_loop(lambda carry: carry[0].status == RUNNING, advance, start)[0]
+    start, rescue = (first, method.start()), method.rescue(criterion)
+
+    def running(carry: tuple[Iterate, Any]) -> Array:
+        return carry[0].status == RUNNING
+
+    if rescue is None:
+        return lax.while_loop(running, advance, start)[0]
+
+    def rescued(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
+        # With no residual left, the next step takes these values as they are.
+        at, (values, memory) = carry[0], rescue.run(*carry)
+        backup = at.backup._replace(values=values + at.backup.gap)
+        residual = at.residual._replace(
+            low=-at.residual.span / 2, high=at.residual.span / 2, changed=0 * at.residual.changed
+        )
+        return at._replace(values=values, backup=backup, residual=residual), memory
+
+    def stretch(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
+        carry = lax.while_loop(lambda c: running(c) & ~rescue.needed(c[1]), advance, carry)
+        return when(running(carry), rescued, carry)
+
+    return lax.while_loop(running, stretch, start)[0]
 
 
 def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Backup]:
@@ -129,7 +166,7 @@ def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Bac
     zeros = jnp.zeros(bellman.pairs.shape[0], bellman.dtype)
     values, size = zeros, zeros[0]
     if request.values is None and request.policy is None:
-        return values, size, bellman.backup(None)
+        return values, size, bellman.backup(None, _scattered(bellman))
     # If zero is the answer, no other start ever meets a tolerance relative to it.
     solved = (bellman.backup(None).values == 0).all()
     if request.values is not None:
@@ -137,3 +174,17 @@ def _first_backup(bellman: Bellman, request: Request) -> tuple[Array, Array, Bac
     start = None if request.values is None else values
     margin = jnp.where(solved, 0, jnp.inf).astype(bellman.dtype)
     return values, size, bellman.backup(start, request.policy, margin)
+
+
+def _scattered(bellman: Bellman) -> Array | None:
+    """Arbitrary actions to break the first ties with, in a large model whose episodes end.
+
+    Far from the end all actions tie. If all those states took the first, news of the end could
+    cross only one of them for each backup; through a mix it spreads during evaluation too.
+    """
+    states, actions = bellman.pairs.shape
+    if bellman.facts.episodic is None or states < _SCATTER_FROM:
+        return None
+    mixed = jnp.arange(states, dtype=jnp.uint32) * jnp.uint32(2654435761)
+    mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(2246822519)
+    return ((mixed >> 8) % actions).astype(jnp.int32)

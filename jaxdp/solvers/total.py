@@ -125,7 +125,7 @@ def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
     def solve(problem: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         return linear.solve(chain.expect, *problem, active=active)[:2]
 
-    guesses = jnp.stack([_guess_lengths(chain, rewards, at), at.values])
+    guesses = jnp.stack([_guess_lengths(chain, at), at.values])
     targets = jnp.array([0.25, 0], bellman.dtype)
     (lengths, values), _ = lax.map(
         solve, (jnp.stack([jnp.ones_like(rewards), rewards]), guesses, targets)
@@ -152,9 +152,9 @@ def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
     return select(good & active, advanced, kept)
 
 
-def _guess_lengths(chain: Chain, rewards: Array, at: _Round) -> Array:
+def _guess_lengths(chain: Chain, at: _Round) -> Array:
     """If every step costs, the cost to go measures the steps to go; this spares their solve."""
-    running = ~ends_at_once(chain)
+    rewards, running = chain.rewards(), ~ends_at_once(chain)
     cheapest = -jnp.where(running, rewards, -jnp.inf).max()
     dearest = -jnp.where(running, rewards, jnp.inf).min()
     even = (cheapest > 0) & (dearest < 1.25 * cheapest) & ~at.evaluated
@@ -168,7 +168,9 @@ def _ending_policy(bellman: Bellman, at: _Round) -> tuple[Backup, Array]:
     proposal = at.proposal
     chain = bellman.chain(proposal.policy, proposal.log_probabilities)
     keep = at.trusted | at.evaluated
-    trapped = ~(keep & can_reach(chain, ends_at_once(chain), bellman.dtype, keep))
+    # Lengths that fall at every step prove at once what a search would take many steps to.
+    ends = _least_progress(bellman, chain, _guess_lengths(chain, at)) > 0
+    trapped = ~(keep & (ends | can_reach(chain, ends_at_once(chain), bellman.dtype, keep & ~ends)))
     gaining = _gaining(bellman, chain, at.values, trapped & at.evaluated)
 
     # The first proposal is mended from scratch; a later one falls back on the policy before it.
@@ -195,7 +197,7 @@ def _gaining(bellman: Bellman, chain: Chain, values: Array, trapped: Array) -> A
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         values, _, rounds = carry
-        values = linear.iterate(chain.expect, rewards, values, 1 << rounds, damping=0.5)[0]
+        values = linear.iterate(chain.expect, rewards, values, 2 << rounds, damping=0.5)[0]
         values = jnp.where(trapped, values, 0)
         backed_up = rewards + chain.expect(values)
         rounding = _rounding(bellman, values, jnp.where(trapped, backed_up, 0))
