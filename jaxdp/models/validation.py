@@ -232,4 +232,6 @@ def as_discount(discount: Any, dtype: Any) -> Any:
         return discount.astype(dtype)
     if not 0 <= float(discount) <= 1:
         raise ValueError(f"discount must be between 0 and 1, not {discount}")
+    if np.asarray(discount, dtype) == 1 > float(discount):
+        raise ValueError(f"a discount of {discount} rounds to 1 in {dtype}; use float64")
     return np.asarray(discount, dtype)

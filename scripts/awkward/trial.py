@@ -1,0 +1,128 @@
+"""Solve awkward models in one setting, and hold each answer to the promise."""
+
+import collections
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jaxdp
+from jaxdp import Status
+from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
+from scripts.awkward.models import Model, build, generate
+
+CRITERIA = ("discounted", "total", "average", "finite", "soft")
+METHODS = {
+    "default": None,
+    "policy": jaxdp.PolicyIteration(),
+    "modified": jaxdp.ModifiedPolicyIteration(),
+    "value": jaxdp.ValueIteration(),
+    "in_place": jaxdp.ValueIteration(in_place=True),
+}
+#: Methods whose work grows with the horizon get this many steps, and may fail loudly there.
+_SLOW, _SLOW_STEPS = ("modified", "value", "in_place"), 30_000
+
+
+class Setting(NamedTuple):
+    criterion: str
+    form: str
+    method: str
+    precision: str
+
+
+def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str], list[str]]:
+    """How many ended in each status, and a line for each broken promise."""
+
+    @jax.jit
+    def solve(model: Model) -> jaxdp.Solution:
+        mdp = build(model, setting.form, 1.0 if setting.criterion == "total" else model.discount)
+        if setting.criterion == "finite":
+            return jaxdp.solve_finite(mdp, 5)
+        solver = jaxdp.solve_average if setting.criterion == "average" else jaxdp.solve
+        return solver(
+            mdp._with(continuing=True),
+            METHODS[setting.method],
+            max_steps=_SLOW_STEPS if setting.method in _SLOW else None,
+            temperature=model.temperature if setting.criterion == "soft" else None,
+        )
+
+    statuses, faults = collections.Counter[str](), []
+    for seed in seeds:
+        model = generate(seed, setting.criterion)
+        with jax.enable_x64(setting.precision == "float64"):
+            solution = jax.device_get(solve(jax.tree.map(np.asarray, model)))
+        status = Status(int(solution.status))
+        statuses[status.name] += 1
+        if fault := (_check_refusal if status else _check_answer)(setting, model, solution):
+            faults.append(f"{' '.join(setting)}, seed {seed}: {status.name}, {fault}")
+    return statuses, faults
+
+
+def _exact(setting: Setting, model: Model, bonus: Any = 0) -> Exact:
+    limit = setting.criterion in ("total", "average")
+    return Exact(model, NEARLY_ONE if limit else Fraction(model.discount), Fraction(bonus))
+
+
+def _check_answer(setting: Setting, model: Model, solution: Any) -> str:
+    exact, found = _exact(setting, model), np.ravel(solution.values)
+    policy = solution.policy.tolist()
+    chosen = np.take_along_axis(model.rewards, np.atleast_2d(policy).T, 1)
+    if np.isinf(chosen[~model.terminal]).any():
+        return "a forbidden action"
+    if setting.criterion == "finite":
+        best, earned = exact.induction(policy)
+    elif setting.criterion == "soft":
+        best, earned = exact.soft_optimum(
+            Fraction(model.temperature), solution.log_probabilities.tolist()
+        )
+    else:
+        best, earned = exact.optimum(policy)
+    if setting.criterion == "average":
+        best, earned = ([x * (1 - NEARLY_ONE) for x in vector] for vector in (best, earned))
+        found = np.full(len(best), solution.gain)
+    # The allowance is for the limit in the discount, and is far below any bound but 0.
+    bound = Fraction(float(solution.error_bound)) + Fraction(1, 10**35)
+    error = max(abs(Fraction(x) - truth) for x, truth in zip(found.tolist(), best, strict=True))
+    loss = max(truth - x for truth, x in zip(best, earned, strict=True))
+    if error > bound or loss > 2 * bound:
+        return f"error {float(error):.2e}, loss {float(loss):.2e}, bound {float(bound):.2e}"
+    return ""
+
+
+def _check_refusal(setting: Setting, model: Model, solution: Any) -> str:
+    """A refusal must be true; and in float64 it must have a cause in the model."""
+    status, start = Status(int(solution.status)), [0] * len(model.rewards)
+    if status is Status.MULTICHAIN:
+        best = _exact(setting, model).optimum(start)[0]
+        return "" if max(best) - min(best) > UNBOUNDED else "but the gains are equal"
+    if setting.precision == "float32" and status is not Status.UNBOUNDED:
+        return "" if status < Status.NO_ACTION or model.discount > 1 - 1e-7 else "of a valid model"
+    if status is Status.MAX_STEPS and setting.method in _SLOW and setting.criterion != "total":
+        return "" if model.discount > 0.9991 else "at a modest discount"
+    if setting.criterion != "total":
+        return "of an ordinary model"
+
+    best = _exact(setting, model).optimum(start)[0]
+    sizes = [abs(x) for x in best]
+    if max(sizes) > UNBOUNDED and (
+        solution.culprit < 0 or sizes[int(solution.culprit)] > UNBOUNDED
+    ):
+        return ""
+    # A loop whose rewards cancel has no total; the least bonus makes it unbounded.
+    finite = max((size for size in sizes if size < UNBOUNDED), default=0)
+    bonus = (
+        max(finite, Fraction(np.abs(model.rewards[model.rewards != 0]).min(initial=1e9))) / 10**11
+    )
+    tipped = [_exact(setting, model, change).optimum(start)[0] for change in (bonus, -bonus)]
+    place = (
+        slice(None)
+        if solution.culprit < 0
+        else slice(int(solution.culprit), int(solution.culprit) + 1)
+    )
+    return (
+        ""
+        if max(abs(x) for values in tipped for x in values[place]) > UNBOUNDED
+        else "of an ordinary model"
+    )

@@ -1,0 +1,74 @@
+"""Show that the tests can fail: break one thing at a time in a copy, and see it caught."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+#: What is broken, where, how, and the tests that must notice.
+MUTATIONS = [
+    (
+        "the span's bound",
+        "solvers/bounds.py",
+        "(2 * (1 - discount))",
+        "(2.2 * (1 - discount))",
+        "tests/test_promise.py",
+    ),
+    (
+        "the rounding's bound",
+        "solvers/bellman.py",
+        "return error + jnp",
+        "return error / 30 + jnp",
+        "tests/test_promise.py",
+    ),
+    (
+        "the bound at discount 1",
+        "solvers/total.py",
+        "width * (1 +",
+        "width / 30 * (1 +",
+        "tests/test_promise.py",
+    ),
+    (
+        "the tie rule",
+        "solvers/bellman.py",
+        "keep = best - held <=",
+        "keep = best - held + 1e-9 <=",
+        "tests/solvers/test_solve.py",
+    ),
+    (
+        "the Poisson tail",
+        "problems/distributions.py",
+        "self.at_least[:, None], inside",
+        "self.exactly[:, None], inside",
+        "tests/problems/test_car_rental.py",
+    ),
+]
+
+
+def is_caught(file: str, old: str, new: str, tests: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("jaxdp", "scripts", "tests"):
+            shutil.copytree(ROOT / part, Path(folder, part))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        path = Path(folder, "jaxdp", file)
+        source = path.read_text("utf-8")
+        if source.count(old) != 1:
+            raise SystemExit(f"{file} no longer has {old!r} once; update this script")
+        path.write_text(source.replace(old, new), "utf-8")
+        command = [sys.executable, "-m", "pytest", "-q", "-x", tests]
+        return subprocess.run(command, cwd=folder, capture_output=True).returncode == 1
+
+
+def main() -> int:
+    caught = []
+    for name, *mutation in MUTATIONS:
+        caught.append(is_caught(*mutation))
+        print(f"{name}: {'caught' if caught[-1] else 'MISSED'}", flush=True)
+    return int(not all(caught))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,64 @@
+"""What can be checked of the GPU path without a GPU."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import jaxdp
+from jaxdp.problems import car_rental, grid_4x3
+from tests import forms, oracles
+
+
+@pytest.fixture(scope="module", autouse=True)
+def accelerator_tuning():
+    """Traces are cached without regard to the tuning, so none may cross this module's borders."""
+    jax.clear_caches()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        yield
+    jax.clear_caches()
+
+
+def measured(x):
+    mdp = car_rental(move_cost=x, discount=x / 4)
+    solution = jaxdp.solve(mdp)
+    return solution.values[0, 0] + jaxdp.long_run(mdp, solution)["lost"]
+
+
+PROGRAMS = {
+    "gradient": jax.grad(measured),
+    "total": lambda x: jaxdp.solve(forms.build("dense", x * forms.THETA, x, episodic=True)).values,
+    "average": lambda x: jaxdp.solve_average(forms.build("recomputed", x * forms.THETA, None)).gain,
+    "finite": lambda x: (
+        jaxdp.solve_finite(forms.build("scipy", x * forms.THETA, x), 3, temperature=x).values
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs_lower_for_cuda_with_full_precision_and_no_callback(name, float32):
+    traced = jax.jit(jax.vmap(PROGRAMS[name])).trace(np.ones(8))
+    text = traced.lower(lowering_platforms=["cuda"]).as_text()
+    contractions = re.findall(r"stablehlo\.dot_general.*", text)
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in contractions)
+    assert contractions or name in ("average", "finite")
+    assert "callback" not in text
+
+
+def test_a_lockstep_batch_gives_the_same_answers():
+    rewards, discounts = np.array([[-0.04, -0.04, 0.1, np.nan], [0.9, 1, 1, 0.9]])
+    batch = jax.jit(jax.vmap(lambda r, d: jaxdp.solve(grid_4x3(r, 0.2, d))))(rewards, discounts)
+    assert batch.status.tolist() == [0, 0, jaxdp.Status.UNBOUNDED, jaxdp.Status.INVALID_REWARD]
+    np.testing.assert_allclose(batch.values[:2, 2, 0], [0.296466541094, 0.705308219178], atol=1e-6)
+
+
+def test_a_lockstep_gradient():
+    def value(scale):
+        return jaxdp.solve(jaxdp.MDP(P, scale * R, 0.99)).values[0]
+
+    P, R = oracles.random_model(0, forbid=0)
+    slopes = jax.jit(jax.vmap(jax.grad(value)))(np.array([1.0, -2.0]))
+    expected = [sign * oracles.optimal_values(P, sign * R, 0.99)[0][0] for sign in (1, -1)]
+    np.testing.assert_allclose(slopes, expected, rtol=1e-8)

@@ -1,0 +1,23 @@
+"""A slice of scripts/stress.py, and the models on which it has found a fault."""
+
+import pytest
+
+from scripts.awkward.trial import Setting, run
+
+SLICE = {
+    "discounted dense default float64": [],
+    "discounted sparse value float32": [],
+    "total sparse default float64": [],
+    "total factored policy float32": [],
+    "average dense default float64": [],
+    "finite scipy default float32": [],
+    "soft table modified float64": [],
+}
+
+
+@pytest.mark.parametrize("words", SLICE)
+def test_no_false_certificate_and_no_needless_refusal(words):
+    count = 30 if words.startswith("soft") else 150
+    statuses, faults = run(Setting(*words.split()), [*range(count), *SLICE[words]])
+    assert faults == []
+    assert statuses["CONVERGED"] > count / 2
