@@ -91,9 +91,6 @@ class Average(Criterion):
 
     def __init__(self, bellman: Bellman) -> None:
         super().__init__(bellman)
-        # A policy with several closed classes has no single gain. A trace of discounting
-        # gives it values all the same, which point to the best class.
-        self.leak = bellman.roundoff**0.6
         self._reward_size = norm(bellman.backup(None).values)
 
     def bound(self, residual: Residual) -> Bound:
@@ -101,14 +98,21 @@ class Average(Criterion):
         floor = residual.rounding + residual.gap / 2 + 2 * self.bellman.roundoff * gain
         return Bound(safety / 2, safety * floor, jnp.maximum(gain, self._reward_size))
 
+    def leak(self, standstills: Array) -> Array:
+        """A policy with several closed classes has no single gain. A trace of discounting gives
+        it values all the same, which draw the classes apart until moving to a better one pays.
+        It shrinks only as needed, because larger values round more."""
+        least = 30 * self.bellman.roundoff
+        return jnp.maximum(least**0.35 * 0.125 ** standstills.astype(self.bellman.dtype), least)
+
     def stalled(self, residual: Residual, idle: Array) -> Array:
         return (idle > 1000) & (residual.span <= 1000 * residual.rounding)
 
     def refute(self, values: Array, backup: Backup, residual: Residual, idle: Array) -> Any:
         """Gains differ if no action leaves some states with a low `d`, and the policy never
-        leaves some with a high one. It is tried each time that a wait has doubled."""
+        leaves some with a high one. It is tried ever less often as a wait goes on."""
         bellman, d = self.bellman, backup.values - values
-        due = (idle >= 4) & (idle & (idle - 1) == 0)
+        due = (idle >= 2) & ((idle & (idle - 1) == 0) | ((idle < 32) & (residual.changed == 0)))
         ends = ~jnp.asarray(bellman.closed)
 
         def closed_part(inside: Array, holds_end: Array, policy: Array | None) -> Array:

@@ -65,8 +65,6 @@ class Criterion:
 
     #: The share of each plain step that is taken. Below 1, periodic models settle.
     damping: float = 1
-    #: Extra discounting in the linear solves, where they could otherwise be singular.
-    leak: float = 0
 
     def __init__(self, bellman: Bellman) -> None:
         self.bellman = bellman
@@ -77,6 +75,10 @@ class Criterion:
     def stalled(self, residual: Residual, idle: Array) -> Array:
         """Whether no more progress can be expected after `idle` backups without halving."""
         raise NotImplementedError
+
+    def leak(self, standstills: Array) -> Array | None:
+        """Extra discounting for the linear solves, if they could otherwise be singular."""
+        return None
 
     def refute(self, values: Array, backup: Backup, residual: Residual, idle: Array) -> Any:
         """A `Status` that proves that there is no answer, or 0."""

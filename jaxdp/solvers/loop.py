@@ -57,6 +57,8 @@ class Iterate(NamedTuple):
     #: The span when it last halved, and the backups since then.
     record: Array
     idle: Array
+    #: The steps so far that changed no action and did not cut the span tenfold.
+    standstills: Array
     steps: Array
     work: Array
     status: Array
@@ -119,7 +121,10 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
         noise = 2 * bellman.roundoff * jnp.maximum(-r.bottom, r.top)
         goal = jnp.fmax((tolerance - floor) / slope, noise)
         record = jnp.where(halved, r.span, last.record)
-        return Iterate(values, backup, r, bound, goal, record, idle, steps, work, status)
+        standstills = last.standstills + ((r.changed == 0) & (r.span > last.residual.span / 10))
+        return Iterate(
+            values, backup, r, bound, goal, record, idle, standstills, steps, work, status
+        )
 
     def advance(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         last, memory = carry
@@ -134,7 +139,7 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
     values, size, backup = _first_backup(bellman, request)
     residual = Residual.of(bellman, values, size, backup, None)
     never, zero = jnp.array(jnp.inf, bellman.dtype), jnp.int32(0)
-    before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 4)
+    before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 5)
     first = judge(values, backup, residual, before, 0)
     first = first._replace(status=jnp.where(fault != 0, fault, first.status))
     start, rescue = (first, method.start()), method.rescue(criterion)

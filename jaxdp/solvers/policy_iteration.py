@@ -15,7 +15,7 @@ from jaxdp.models.pairs import Table
 from jaxdp.models.record import static
 from jaxdp.solvers import linear
 from jaxdp.solvers.bellman import Chain
-from jaxdp.solvers.bounds import Criterion
+from jaxdp.solvers.bounds import Criterion, Discounted
 from jaxdp.solvers.linear import Effort, Operator
 from jaxdp.solvers.loop import Iterate, Method, Rescue
 
@@ -47,10 +47,8 @@ def _evaluation(criterion: Criterion, at: Iterate, rough: bool = False) -> tuple
     chain = bellman.chain(backup.policy, backup.log_probabilities)
     residual = backup.values - backup.gap - at.values
     residual -= jnp.where(bellman.closed, at.residual.middle, 0)
-    if criterion.leak:
-        # Forget what earlier policies put between classes that no longer differ in gain.
-        residual -= jnp.where(at.residual.changed > 0, criterion.leak * at.values, 0)
-    discount = bellman.discount * (1 - criterion.leak)
+    leak = criterion.leak(at.standstills)
+    discount = bellman.discount if leak is None else bellman.discount - leak
     if not rough:
         return deflated(chain, discount, bellman.closed), residual
     assert isinstance(chain.pairs, Table)
@@ -107,8 +105,9 @@ class InexactPolicyIteration(Method):
         target = jnp.maximum(share * scale, 0.9 * jnp.minimum(at.goal, scale / 2)) / 2
         # News crosses at least one state a backup, so a longer wait is not for better actions.
         final = (at.residual.changed == 0) | (at.idle > states)
+        discounted = isinstance(criterion, Discounted)
         # While better actions spread but the residual stands still, accuracy is wasted.
-        waiting = ~final & (at.idle > 2) & (criterion.leak == 0)
+        waiting = ~final & (at.idle > 2) & discounted
         effort = memory._replace(
             pause=jnp.where(waiting, jnp.maximum(memory.pause, 1), memory.pause)
         )
@@ -138,7 +137,7 @@ class InexactPolicyIteration(Method):
             return correction * size, learnt, work
 
         wide = bellman.dtype == jnp.float64 and isinstance(bellman.pairs, Table)
-        if wide and states >= _LARGE and on_cpu() and not criterion.leak:
+        if wide and states >= _LARGE and on_cpu() and discounted:
             pausing = ~final & (effort.pause > 0)
             easy = (bellman.discount <= _ROUGH_DISCOUNT) & ((at.idle <= 2) | pausing)
             ways, way = [fine, rough], easy.astype(jnp.int32)

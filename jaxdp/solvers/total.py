@@ -267,7 +267,7 @@ def _enclose(
         # The margin grows, so that a wide region of tied actions levels out in few passes.
         tight, roomy = ceiling(upper, error * (1 + count.astype(error.dtype) / 64))
         holds = (tight <= upper).all()
-        return jnp.where(holds, upper, jnp.maximum(upper, roomy)), holds, count + 1
+        return jnp.where(tight <= upper, upper, roomy), holds, count + 1
 
     upper = values + 2.5 * slack
     upper = jnp.where(bellman.may_rest, jnp.maximum(upper, 0), upper)

@@ -94,6 +94,7 @@ class Exact:
             table = zip(self.action_values(values), policy, strict=True)
             better = [a if q[a] == max(q.values()) else max(q, key=q.__getitem__) for q, a in table]
             if better == policy:
+                self.optimal_policy = policy
                 return values, first
             policy, values = better, self.values_of([{a: Fraction(1)} for a in better])
 

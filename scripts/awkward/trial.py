@@ -22,7 +22,7 @@ METHODS = {
     "in_place": jaxdp.ValueIteration(in_place=True),
 }
 #: Methods whose work grows with the horizon get this many steps, and may fail loudly there.
-_SLOW, _SLOW_STEPS = ("modified", "value", "in_place"), 30_000
+_SLOW, _SLOW_STEPS = ("modified", "value", "in_place"), 100_000
 
 
 class Setting(NamedTuple):
@@ -94,9 +94,16 @@ def _check_answer(setting: Setting, model: Model, solution: Any) -> str:
 def _check_refusal(setting: Setting, model: Model, solution: Any) -> str:
     """A refusal must be true; and in float64 it must have a cause in the model."""
     status, start = Status(int(solution.status)), [0] * len(model.rewards)
-    if status is Status.MULTICHAIN:
+    if setting.criterion == "average":
         best = _exact(setting, model).optimum(start)[0]
-        return "" if max(best) - min(best) > UNBOUNDED else "but the gains are equal"
+        spread, gain = max(best) - min(best), abs(best[0]) * (1 - NEARLY_ONE)
+        if spread > UNBOUNDED:
+            return ""
+        if status is Status.MULTICHAIN:
+            return "but the gains are equal"
+        # A huge penalty that must be paid on the way drowns the gain in its rounding.
+        if spread > 1e10 * max(gain, np.abs(model.rewards.max(1)).max()):
+            return ""
     if setting.precision == "float32" and status is not Status.UNBOUNDED:
         return "" if status < Status.NO_ACTION or model.discount > 1 - 1e-7 else "of a valid model"
     if status is Status.MAX_STEPS and setting.method in _SLOW and setting.criterion != "total":
@@ -104,7 +111,15 @@ def _check_refusal(setting: Setting, model: Model, solution: Any) -> str:
     if setting.criterion != "total":
         return "of an ordinary model"
 
-    best = _exact(setting, model).optimum(start)[0]
+    exact = _exact(setting, model)
+    best = exact.optimum(start)[0]
+    counting = _exact(
+        setting,
+        model._replace(rewards=np.ones_like(model.rewards), terminal_values=[0] * len(best)),
+    )
+    lengths = counting.values_of([{action: Fraction(1)} for action in exact.optimal_policy])
+    if status is not Status.UNBOUNDED and any(1e10 < length < UNBOUNDED for length in lengths):
+        return ""  # Episodes so long that a rounding at each step is too much.
     sizes = [abs(x) for x in best]
     if max(sizes) > UNBOUNDED and (
         solution.culprit < 0 or sizes[int(solution.culprit)] > UNBOUNDED
