@@ -12,8 +12,8 @@ from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_value
 from jaxdp.solvers.average import solve_average
 from jaxdp.solvers.finite import solve_finite
 from jaxdp.solvers.history import History, history
+from jaxdp.solvers.inexact import InexactPolicyIteration
 from jaxdp.solvers.policy_iteration import (
-    InexactPolicyIteration,
     ModifiedPolicyIteration,
     PolicyIteration,
 )

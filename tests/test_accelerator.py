@@ -40,7 +40,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_lower_for_cuda_with_full_precision_and_no_callback(name, float32):
     traced = jax.jit(jax.vmap(PROGRAMS[name])).trace(np.ones(8))
-    text = traced.lower(lowering_platforms=["cuda"]).as_text()
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     contractions = re.findall(r"stablehlo\.dot_general.*", text)
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in contractions)
     assert contractions or name in ("average", "finite")

@@ -13,8 +13,8 @@ from jaxdp.models.arrays import as_array, is_traced, whole
 from jaxdp.models.limits import MAX_INDEX
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
+from jaxdp.solvers.inexact import InexactPolicyIteration
 from jaxdp.solvers.loop import Method, Request
-from jaxdp.solvers.policy_iteration import InexactPolicyIteration
 
 _DEFAULT_METHOD = InexactPolicyIteration()
 
