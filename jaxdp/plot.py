@@ -41,13 +41,10 @@ def _place(axis: Any, name: str, labels: Any) -> np.ndarray:
     labels = np.asarray(labels)
     axis.set_label_text(_words(name))
     if labels.dtype.kind in "iuf" and (np.diff(labels) > 0).all():
-        if _is_whole(labels):
-            few = len(labels) <= 6
-            axis.set_major_locator(
-                ticker.FixedLocator(labels.tolist())
-                if few
-                else ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10])
-            )
+        if len(labels) <= 6:
+            axis.set_ticks(labels)
+        elif _is_whole(labels):
+            axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         return labels
     shown = np.arange(0, len(labels), -(-len(labels) // _READABLE))
     axis.set_ticks(shown, [_literal(label) for label in labels[shown]])
@@ -153,7 +150,11 @@ def grid(mdp: MDP, solution: Any, arrows: Any = None, ax: Axes | None = None) ->
     palette = colormaps["viridis"](np.linspace(0.45, 1, 256))
     scale = colors.ListedColormap(palette).with_extremes(bad="0.25")
     _heat_map(ax, np.where(walls, np.nan, table), mdp.states, "value", cmap=scale)
-    ax.set(aspect="equal", ylim=(mdp.shape[0] - 0.5, -0.5), title="Values and policy")
+    ax.set(
+        aspect="equal",
+        ylim=(mdp.shape[0] - 0.5, -0.5),
+        title="Values" + " and policy" * (arrows is not None),
+    )
     for row, column in np.argwhere(~walls & small):
         size = 9 if max(mdp.shape) <= 6 else 6
         ax.text(
@@ -228,7 +229,9 @@ def sweep(
             ax.plot(x[order], amounts[order], "o-" if joined else "o", markersize=dot**0.5)
             ax.set_ylabel(_words(name))
             ax.ticklabel_format(axis="y", useOffset=False)
-        elif np.prod(shape, dtype=float) <= 2 * len(table):
+        elif (
+            np.prod(shape, dtype=float) <= 2 * len(table) and not table.duplicated(parameters).any()
+        ):
             cells = np.full(shape, np.nan)
             cells[tuple(at)] = amounts
             _heat_map(ax, cells.T, dict(reversed(labels.items())), _words(name))
@@ -245,5 +248,11 @@ def _as_table(results: Any, names: list[str]) -> Any:
     for name in names:
         if extra := set(results[name].dims) - set(results["status"].dims):
             raise ValueError(f"{name} also varies over {sorted(extra)}; select one with .sel first")
-    table = results[names].to_dataframe().reset_index()
+    # Each entry of a parameter such as `requests[n, 2]` is a parameter of its own.
+    listed = {key: x for key, x in results.coords.items() if x.ndim == 2 and x.dims[0] == "variant"}
+    entries = {
+        f"{key}[{i}]": x.variable[:, i] for key, x in listed.items() for i in range(x.shape[1])
+    }
+    table = results[names].assign_coords(entries).to_dataframe()
+    table = table.reset_index([name for name in table.index.names if name not in table])
     return table.drop(columns="variant", errors="ignore")

@@ -51,6 +51,10 @@ def test_sweeps_by_the_number_of_parameters():
     assert np.array_equal(heat.collections[0].get_array(), corner.value.T[:, ::-1])
     (line,) = plot.sweep(corner.sel(move_cost=1), "value")
     assert np.array_equal(line.lines[0].get_ydata(), corner.value[1])
+    pairs = jaxdp.sweep(
+        car_rental, variants={"requests": [[1, 2], [2, 2]]}, fixed={"max_cars": 4, "max_move": 2}
+    )
+    assert plot.sweep(pairs, "steps")[0].get_xlabel() == "requests[0]"
     table = pd.DataFrame({"a": [1, 2, 3], "b": ["$x^$", "y", "z"], "c": [0.5, 0.1, 0.2], "y": 1.0})
     assert [ax.get_xlabel() for ax in plot.sweep(table, "y")] == ["a", "b", "c"]
     assert len(plot.sweep(table, "y", ["a", "c"])[0].collections[0].get_offsets()) == 3

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdp.batch.plan import Plan
+from jaxdp.batch.keywords import declared_static
+from jaxdp.batch.plan import Column, Plan
 from jaxdp.models.arrays import is_traced, working_dtype
 from jaxdp.models.mdp import MDP
+from jaxdp.models.names import defaults_of, split_key
 from jaxdp.models.program import Program
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers.solution import Solution
@@ -40,28 +42,13 @@ class Job:
     def __init__(self, recipe: Recipe, plan: Plan, row: int) -> None:
         self._recipe, self._plan = recipe, plan
         self._values = plan.values_at(row)
-        whole = any(column.values.dtype.kind != "f" for column in plan.traced)
-        try:
-            # As floats, `[1, 2]` and `[1.5, 2.5]` share a compilation.
-            self._trace(keep_integers=False)
-        except (TypeError, IndexError, ValueError):
-            if not whole:
-                raise
-            self._trace(keep_integers=True)
-        if any(labels is None for labels in self.labels.values()):
-            self._compute_labels()
-
-    def _trace(self, keep_integers: bool) -> None:
         self.inputs = {
-            column.key: jax.ShapeDtypeStruct(
-                column.values.shape[1:],
-                jax.dtypes.canonicalize_dtype(int)
-                if keep_integers and column.values.dtype.kind != "f"
-                else working_dtype(),
-            )
-            for column in self._plan.traced
+            column.key: jax.ShapeDtypeStruct(column.values.shape[1:], _traced_type(plan, column))
+            for column in plan.traced
         }
         self.program, self.results = Program.trace(self._run, self.inputs)
+        if any(labels is None for labels in self.labels.values()):
+            self._compute_labels()
 
     def _model(self, traced: dict[str, Any]) -> tuple[MDP, dict[str, Any]]:
         keywords = self._plan.keywords(self._values | traced)
@@ -112,7 +99,7 @@ class Job:
     def _measure(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
         if self._recipe.measure is None:
             return {}
-        measures = self._recipe.measure(mdp, solution, keywords)
+        measures = self._recipe.measure(mdp, solution, defaults_of(self._recipe.build) | keywords)
         if not isinstance(measures, dict) or not all(isinstance(name, str) for name in measures):
             raise ValueError("measure must return a dict from names to arrays")
         if taken := [name for name in measures if name in RESERVED]:
@@ -135,3 +122,18 @@ class Job:
                 self.labels[name] = np.asarray(jax.jit(shared)(one))
             except ValueError:
                 self.labels[name] = np.arange(jax.eval_shape(jax.vmap(labels), one).shape[1])
+
+
+def _traced_type(plan: Plan, column: Column) -> np.dtype:
+    """Integers stay integers, unless the parameter is known to be real: then `[1, 2]` and
+    `[1.5, 2.5]` share a compilation."""
+    default = defaults_of(plan.build).get(split_key(column.key)[0])
+    real = declared_static(plan.build) is not None or any(
+        isinstance(x, float) for x in jax.tree.leaves(default)
+    )
+    if real or column.values.dtype.kind == "f":
+        return working_dtype()
+    whole = jax.dtypes.canonicalize_dtype(np.int64)
+    if (column.values.astype(whole) != column.values).any():
+        raise ValueError(f"{column.key} has values that do not fit {whole}; pass floats")
+    return whole

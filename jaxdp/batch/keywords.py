@@ -11,10 +11,11 @@ import numpy as np
 from jaxdp.models.names import split_key, unknown_name
 
 
-def declared_static(build: Callable[..., Any]) -> tuple[str, ...]:
+def declared_static(build: Callable[..., Any]) -> tuple[str, ...] | None:
+    """The sizes of a built-in problem, whose other numbers are all real; None for any other."""
     while isinstance(build, functools.partial):
         build = build.func
-    return tuple(getattr(build, "static", ()))
+    return getattr(build, "static", None)
 
 
 def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[str] = ()) -> None:

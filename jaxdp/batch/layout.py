@@ -1,6 +1,7 @@
 """The variables, dimensions and coordinates of a sweep's result."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +108,16 @@ class Layout:
         action = arrays.get("action")
         if action is not None and action.dtype == np.int32 and action.min() == NO_ACTION:
             arrays = arrays | {"action": np.where(action == NO_ACTION, np.nan, action)}
-        return self.skeleton().assign(
+        skeleton, index = self.skeleton(), self.plan.index
+        if isinstance(index, pd.MultiIndex) and not set(index.names) & {*skeleton.coords, *arrays}:
+            skeleton = skeleton.assign_coords(
+                xr.Coordinates.from_pandas_multiindex(index, "variant")
+            )
+        elif index is not None:
+            skeleton = skeleton.assign_coords(
+                variant=("variant", index.to_flat_index().rename(None))
+            )
+        return skeleton.assign(
             {
                 name: ((*self.plan.dims, *v.dims), arrays[name].reshape(self.plan.shape + v.shape))
                 for name, v in self.variables.items()
@@ -141,7 +151,9 @@ def plain_labels(values: np.ndarray) -> np.ndarray:
     if all(isinstance(item, int | float) for item in items):
         return np.array(items)
     items = [tuple(item) if isinstance(item, list) else item for item in items]
-    return np.array([getattr(item, "__name__", None) or str(item) for item in items], object)
+    names = [getattr(item, "__name__", None) or str(item) for item in items]
+    # An object's address would differ in the next process, and keep a store from resuming.
+    return np.array([re.sub(" at 0x[0-9a-f]+", "", name) for name in names], object)
 
 
 def _index_labels(plan: Plan) -> Any:

@@ -51,19 +51,27 @@ class Plan:
         self.build = build
         static = [static] if isinstance(static, str) else list(static)
         self.index: pd.Index | None = None
+        if isinstance(variants, list | tuple) and all(isinstance(row, Mapping) for row in variants):
+            variants = pd.DataFrame(variants)
+        elif isinstance(variants, Mapping):
+            indexes = [x.index for x in variants.values() if isinstance(x, pd.Series)]
+            if not all(index.equals(indexes[0]) for index in indexes):
+                raise ValueError("the variants' Series have different indexes; pass a DataFrame")
         if isinstance(variants, pd.DataFrame):
             self.index, self._file_rows = variants.index, variants.attrs.get("rows")
             self._check_once(list(variants.columns))
             variants = {key: variants[key].to_numpy() for key in variants.columns}
         tables = [] if variants is None else [("variant", dict(variants))]
-        tables += [(key, {key: values}) for key, values in (grid or {}).items()]
+        tables += [
+            (key, {key: values}) for key, values in dict({} if grid is None else grid).items()
+        ]
         if not tables:
             raise ValueError("give a grid or variants to sweep over")
         keys = [key for _, table in tables for key in table]
         self._check_once([*keys, *self.fixed])
         check_keys(build, [*keys, *self.fixed], static)
 
-        untraced = {*static, *declared_static(build)}
+        untraced = {*static, *(declared_static(build) or ())}
         self.dims = tuple(name for name, _ in tables)
         self.columns = [
             _column(key, axis, values, key in untraced or split_key(key)[0] in untraced)
@@ -167,8 +175,14 @@ class Plan:
 def _column(key: str, axis: int, values: Any, static: bool) -> Column:
     if isinstance(values, jax.Array | pd.Series | pd.Index) or hasattr(values, "to_numpy"):
         values = np.asarray(values)
-    if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
-        raise ValueError(f"{key} needs a sequence of values, not {values!r}; or put it in fixed")
+    if (
+        isinstance(values, str | Mapping)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise ValueError(
+            f"{key} needs a sequence of values, not {values!r:.60}; or put it in fixed"
+        )
     numbers = None if static else _numbers(values)
     if numbers is not None:
         return Column(key, axis, numbers, None)

@@ -125,6 +125,10 @@ class Sweep:
             old, new = store.read(row), {name: array[place] for name, array in arrays.items()}
             if old["converged"] != new["converged"]:
                 return False
+            # Tied actions may differ, so actions decide only where there is nothing else.
+            chosen = [name for name in ("action", "policy") if name in old and "value" not in old]
+            if new["converged"] and any((old[name] != new[name]).any() for name in chosen):
+                return False
             slack = old["error_bound"] + new["error_bound"]
             for name in (name for name in old if old[name].dtype.kind == "f" and new["converged"]):
                 certified = name == ("gain" if "gain" in old else "value")

@@ -9,6 +9,7 @@ import functools
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import uuid
 import warnings
@@ -22,7 +23,7 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from jaxdp.batch.job import Job, Recipe
-from jaxdp.batch.layout import Layout
+from jaxdp.batch.layout import Layout, plain_labels
 from jaxdp.batch.plan import Chunk
 from jaxdp.models.program import digest_of
 from jaxdp.models.status import Status
@@ -38,6 +39,11 @@ class Store:
         self, path: Any, layout: Layout, recipe: Recipe, jobs: list[Job], block: tuple[int, ...]
     ) -> None:
         self.path, self._layout = Path(path).expanduser().resolve(), layout
+        for name in [*layout.variables, *layout.labels]:
+            if re.search(r"[/\\]|^\.|^__|^zarr\.json$|^$", name):
+                raise ValueError(
+                    f"a store cannot hold the name {name!r}, which is not a file's name"
+                )
         self._wanted = _provenance(layout, recipe, jobs)
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             self._create(block)
@@ -47,7 +53,7 @@ class Store:
         if self._found["results"] != self._wanted["results"]:
             raise self.refusal("it holds other results, shapes or another precision")
         if self.same_software and self._found["program_digest"] != self._wanted["program_digest"]:
-            raise self.refusal("its model, solver, measure or fixed parameters differ")
+            raise self.refusal("its model, solver or measure differs")
         group = zarr.open_group(self.path, mode="r+", use_consolidated=False)
         self._arrays: dict[str, Any] = {name: group[name] for name in layout.variables}
         self.block: tuple[int, ...] = self._arrays["status"].chunks
@@ -156,6 +162,13 @@ def _provenance(layout: Layout, recipe: Recipe, jobs: list[Job]) -> dict[str, An
 
     coords = sorted(layout.skeleton().coords.items(), key=lambda item: str(item[0]))
     table = [part for name, x in coords for part in (f"{name}{x.dims}", contents(x.to_numpy()))]
+    for key, value in sorted(layout.plan.fixed.items()):
+        table.append(key)
+        for leaf in jax.tree.leaves(value):
+            numeric = np.asarray(leaf).dtype.kind in "iuf"
+            table.append(
+                contents(np.asarray(leaf) if numeric else plain_labels(np.array([leaf], object)))
+            )
     return {
         "format": FORMAT,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

@@ -16,9 +16,10 @@ from jaxdp import SolveError
 from jaxdp.cli import settings
 from jaxdp.cli.catalogue import BUILT_IN, Problem, find_problem
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
+from jaxdp.cli.report import in_one_line
 from jaxdp.cli.solving import run_solve
-from jaxdp.io.scenarios import defaults_of
 from jaxdp.io.sheets import TABLE_SUFFIXES, check_output
+from jaxdp.models.names import defaults_of
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -53,7 +54,7 @@ def _running(float32: bool) -> Iterator[None]:
     """Set the precision, and turn what users can put right into one line and an exit status."""
 
     def stop(message: Any, status: int) -> typer.Exit:
-        print(f"jaxdp: {' '.join(str(message).split())}", file=sys.stderr)
+        print(f"jaxdp: {in_one_line(message)}", file=sys.stderr)
         return typer.Exit(status)
 
     try:
@@ -144,6 +145,9 @@ def sweep(
     scenarios: Annotated[
         Path | None, Option(help="A row for each scenario: .csv, .tsv or .xlsx.")
     ] = None,
+    static: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A size of your own function; repeatable.")
+    ] = None,
     set_: Settings = None,
     discount: Discount = None,
     cells: Cells = None,
@@ -175,8 +179,9 @@ def sweep(
             problem,
             fixed,
             settings.Solver(method, tol, temperature, horizon, average, problem.averaged),
-            grid=settings.read_grid(grid or [], problem.build),
+            grid=settings.read_ranges(grid or [], problem.build),
             scenarios=scenarios,
+            static=static or [],
             baseline=baseline,
             start=start,
             out=out,

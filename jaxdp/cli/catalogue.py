@@ -10,10 +10,10 @@ from typing import Any
 
 from jaxdp import io, problems
 from jaxdp.io.policies import find_label
+from jaxdp.io.sheets import READABLE_SUFFIXES
 from jaxdp.models import MDP
 from jaxdp.models.names import find_name, unknown_name
-
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+from jaxdp.problems.gridworld import is_grid, walls_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +35,12 @@ class Problem:
             raise ValueError(f"--start takes a label for each of {', '.join(mdp.states)}")
         try:
             pairs = zip(mdp.states.values(), labels, strict=True)
-            return tuple(find_label(axis, label.strip()) for axis, label in pairs)
+            start = tuple(find_label(axis, label.strip()) for axis, label in pairs)
         except ValueError as error:
             raise ValueError(f"--start: {error}") from None
+        if is_grid(mdp) and walls_of(mdp)[start]:
+            raise ValueError(f"--start: {start} is a wall")
+        return start
 
 
 BUILT_IN = {
@@ -63,7 +66,7 @@ def find_problem(name: str, grid_file: Path | None) -> Problem:
     script, _, function = name.rpartition(":")
     if script.endswith(".py"):
         return _from_script(Path(script), function)
-    if Path(name).suffix.lower() in _TABLES:
+    if Path(name).suffix.lower() in READABLE_SUFFIXES:
         return _from_table(Path(name))
     raise unknown_name("problem", name, [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"])
 
@@ -82,7 +85,10 @@ def _from_grid(path: Path) -> Problem:
 
 def _from_script(path: Path, name: str) -> Problem:
     sys.path.insert(0, str(path.resolve().parent))
-    found = runpy.run_path(str(path), run_name=path.stem)
+    try:
+        found = runpy.run_path(str(path), run_name=path.stem)
+    except SyntaxError as error:
+        raise ValueError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
     if not callable(found.get(name)):
         own = [key for key, x in found.items() if getattr(x, "__module__", "") == path.stem]
         raise unknown_name(f"function in {path}", name, own)

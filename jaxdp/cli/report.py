@@ -2,18 +2,23 @@
 
 import decimal
 import itertools
-import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxdp import MDP, Solution
-from jaxdp.io.policies import policy_table
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 
 #: Larger tables are left to --out.
 _SIDE, _ROWS = 41, 130
+_OPTIONS = {
+    "call solve_average": "give --average",
+    "use float64 (jax_enable_x64)": "leave out --float32",
+    "pass a larger tol": "give a larger --tol",
+    "raise max_steps or tol": "give a larger --tol",
+    " in static": " in --static",
+}
 
 
 def aligned(rows: Iterable[Sequence[Any]]) -> str:
@@ -68,17 +73,16 @@ def policy_text(mdp: MDP, policy: np.ndarray, title: str = "Policy") -> str:
 def table_text(mdp: MDP, values: np.ndarray, policy: np.ndarray | None) -> str:
     """The policy, unless it is None, and the values."""
     if len(mdp.shape) == 1 and mdp.num_states <= _ROWS:
-        shown = types.SimpleNamespace(
-            values=values, policy=np.zeros(mdp.shape, int) if policy is None else policy
+        ((name, labels),) = mdp.states.items()
+        columns = {name: np.asarray(labels).tolist()}
+        if policy is not None:
+            chosen = zip(
+                np.asarray(mdp.actions)[policy].tolist(), np.asarray(mdp.terminal), strict=True
+            )
+            columns["action"] = ["(terminal)" if ends else action for action, ends in chosen]
+        return aligned(
+            [[*columns, "value"], *zip(*columns.values(), map(_amount, values), strict=True)]
         )
-        table = policy_table(mdp, shown)
-        table["value"] = list(map(_amount, table["value"]))
-        for name in list(table)[1:-1]:
-            pairs = zip(table[name], np.asarray(mdp.terminal), strict=True)
-            table[name] = ["(terminal)" if ends else cell for cell, ends in pairs]
-            if policy is None:
-                del table[name]
-        return aligned([list(table), *zip(*table.values(), strict=True)])
     parts = [] if policy is None else [policy_text(mdp, policy)]
     return "\n\n".join([*parts, f"Values\n{values_text(mdp, values)}"])
 
@@ -104,3 +108,11 @@ def rounded_up(bound: float) -> str:
     """Two digits, never below the bound."""
     with decimal.localcontext(prec=2, rounding=decimal.ROUND_UP):
         return f"{float(+decimal.Decimal(bound)):.1e}"
+
+
+def in_one_line(message: Any) -> str:
+    """With the library's advice in the command line's terms."""
+    text = " ".join(str(message).split())
+    for python, option in _OPTIONS.items():
+        text = text.replace(python, option)
+    return text

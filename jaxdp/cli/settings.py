@@ -9,8 +9,8 @@ import numpy as np
 
 import jaxdp
 from jaxdp.io import cells
-from jaxdp.io.scenarios import default_for, defaults_of
-from jaxdp.models.names import find_name, unknown_name
+from jaxdp.io.scenarios import default_for
+from jaxdp.models.names import defaults_of, find_name, unknown_name
 
 METHODS = {
     "default": jaxdp.InexactPolicyIteration(),
@@ -63,12 +63,14 @@ def read_settings(texts: Iterable[str], build: Any) -> dict[str, Any]:
 
     def read(text: str, default: Any) -> Any:
         several = not isinstance(default, str) and len(_items(text)) > 1
+        if several and isinstance(default, int | float):
+            raise ValueError(f"{text!r} could be one number or several; write 8.5, 1000 or (8,5)")
         return cells.value(f"[{text}]" if several else text, default)
 
     return _assignments("--set", texts, build, read)
 
 
-def read_grid(texts: Iterable[str], build: Any) -> dict[str, Any]:
+def read_ranges(texts: Iterable[str], build: Any) -> dict[str, Any]:
     """`price=8,10,12`, `requests=(3,4),(2,2)`, or `move_cost=0:4:5` for start:stop:count."""
 
     def read(text: str, default: Any) -> Any:
@@ -88,11 +90,10 @@ def read_grid(texts: Iterable[str], build: Any) -> dict[str, Any]:
             )
         # 0.1:0.5:5 should hold 0.3, not its neighbour.
         digits = 14 - int(np.floor(np.log10(max(abs(start), abs(stop)) or 1)))
-        return (
-            np.round(np.linspace(start, stop, int(count)), digits)
-            if 0 < digits < 22
-            else np.linspace(start, stop, int(count))
-        )
+        points = np.linspace(start, stop, int(count))
+        points = np.round(points, digits) if 0 < digits < 22 else points
+        whole = not isinstance(default, float) and digits > 0 and not (points % 1).any()
+        return points.astype(int) if whole else points
 
     return _assignments("--grid", texts, build, read)
 

@@ -1,26 +1,26 @@
 """`jaxdp sweep`."""
 
-import dataclasses
 import re
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 import jaxdp
-from jaxdp import MDP, Solution, Status
+from jaxdp import Status
+from jaxdp.batch.job import RESERVED
 from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import cause_of
 from jaxdp.cli.catalogue import Problem
+from jaxdp.cli.figures import Figures
 from jaxdp.cli.pictures import save_picture
-from jaxdp.cli.report import aligned
+from jaxdp.cli.report import aligned, in_one_line
 from jaxdp.cli.settings import Solver
-from jaxdp.io import read_policy, read_scenarios
+from jaxdp.io import read_scenarios
 from jaxdp.io.sheets import check_rows, write_csv, write_table
 from jaxdp.models.program import digest_of
 
@@ -29,43 +29,6 @@ _RESUMABLE = 1000
 #: Building a failed scenario again names its fault; later ones get their status's advice.
 _EXPLAINED = 1000
 _PRINTED = 40
-_BOOKKEEPING = ("value", "action", "error_bound", "converged", "status", "steps")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Figures:
-    """The measure: what a table says about each scenario."""
-
-    problem: Problem
-    solver: Solver
-    start: str | None
-    #: The baseline's action labels in the state space's shape; indices if the labels are text.
-    baseline: np.ndarray | None
-
-    def __call__(self, mdp: MDP, solution: Solution, keywords: Any) -> dict[str, Any]:
-        finite = self.solver.horizon is not None
-        from_start = finite or (mdp.facts.episodic is not None and solution.gain is None)
-        start = self.problem.start_of(mdp, self.start) if from_start or self.start else None
-
-        def worth(solution: Solution) -> Any:
-            if solution.gain is not None:
-                return solution.gain
-            values = solution.values[0] if finite else solution.values
-            return values if start is None else values[start]
-
-        figures = (
-            {"start_value": worth(solution)} if from_start else jaxdp.long_run(mdp, solution, start)
-        )
-        if self.baseline is not None:
-            if self.baseline.shape[: len(mdp.shape)] != mdp.shape:
-                raise ValueError(
-                    f"the baseline is for other states than the {mdp.shape} of a scenario"
-                )
-            policy = self.baseline if mdp.action_labels.text else mdp.action_index(self.baseline)
-            kept = mdp.under(policy)
-            # The two bounds can leave a difference just below 0.
-            figures["baseline_loss"] = jnp.max(worth(solution) - worth(self.solver(kept))).clip(0)
-        return figures
 
 
 def read_shard(text: str | None) -> tuple[int, int] | None:
@@ -84,6 +47,7 @@ def run_sweep(
     *,
     grid: dict[str, Any],
     scenarios: Path | None,
+    static: list[str],
     baseline: Path | None,
     start: str | None,
     out: Path | None,
@@ -101,19 +65,17 @@ def run_sweep(
     if shard and not (to_zarr or store):
         raise ValueError("shards share a store: give --out FILE.zarr, or --store")
     frame = None if scenarios is None else read_scenarios(scenarios, problem.build)
-    plan = Plan(problem.build, grid, frame, fixed, ())
+    plan = Plan(problem.build, grid, frame, fixed, static)
     if out:
         check_rows(out, plan.size)
-    figures = _Figures(problem, solver, start, baseline and _read_baseline(baseline, plan))  # type: ignore[arg-type]
+    figures = Figures(problem, solver, plan, start, baseline)
     scratch = None
     if out and not (to_zarr or store) and plan.size >= _RESUMABLE:
-        inputs = [
-            path.read_bytes().hex() for path in (scenarios, baseline, *problem.sources) if path
-        ]
+        files = [path for path in (scenarios, baseline, *problem.sources) if path]
         request = digest_of(
             repr((fixed, solver, start, precision, list(grid))),
-            *inputs,
-            *(repr(list(x)) for x in grid.values()),
+            *(np.fromfile(path, np.uint8) for path in files),
+            *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
         )
         scratch = out.with_name(f"{out.name}.{request[:8]}.unfinished")
 
@@ -122,6 +84,7 @@ def run_sweep(
         grid=grid,
         variants=frame,
         fixed=fixed,
+        static=static,
         solve=solver,
         measure=figures,
         keep=("value", "action") if to_zarr else (),
@@ -132,12 +95,10 @@ def run_sweep(
     )
     statuses = results["status"].to_numpy().ravel()
     if waiting := int((statuses == Status.NOT_RUN).sum()):
-        print(
-            f"This shard is done; {waiting:,} scenarios are left for the others.", file=sys.stderr
-        )
+        print(f"This shard is done; scenarios left for the others: {waiting:,}.", file=sys.stderr)
         return not (statuses > 0).any()
 
-    names = [str(name) for name in results if name not in _BOOKKEEPING]
+    names = [str(name) for name in results if name not in RESERVED or name == "gain"]
     names.sort(
         key=lambda name: (name not in ("reward", "start_value"), name == "baseline_loss", name)
     )
@@ -165,19 +126,6 @@ def run_sweep(
     return not len(failed)
 
 
-def _read_baseline(path: Path, plan: Plan) -> np.ndarray:
-    """In the terms of the first scenario that is valid."""
-    for row in range(min(plan.size, _EXPLAINED)):
-        try:
-            mdp = plan.build(**plan.keywords(plan.values_at(row)))
-        except ValueError as error:
-            problem = error
-        else:
-            policy = read_policy(path, mdp)
-            return policy if mdp.action_labels.text else np.asarray(mdp.actions)[policy]
-    raise problem
-
-
 def _table(plan: Plan, results: Any, names: list[str]) -> dict[str, list[Any]]:
     places = np.unravel_index(np.arange(plan.size), plan.shape)
     statuses = results["status"].to_numpy().ravel()
@@ -197,14 +145,14 @@ def _table(plan: Plan, results: Any, names: list[str]) -> dict[str, list[Any]]:
         status = Status(statuses[row])
         cause = cause_of(plan, row, status) if count < _EXPLAINED else status.advice
         if status is Status.NAN_MEASURE and np.isnan(table[names[0]][row]):
-            cause = "the long run depends on the first state, or is out of reach; give --start"
+            cause = "the long run needs a --start that is one of this scenario's states"
         elif (
             status is Status.NAN_MEASURE
             and "baseline_loss" in table
             and np.isnan(table["baseline_loss"][row])
         ):
-            cause = "the baseline takes an action that is not allowed here, or has no finite value"
-        table["cause"][row] = cause
+            cause = "the baseline does not fit this scenario's states and actions, or never ends"
+        table["cause"][row] = in_one_line(cause)
     return table
 
 

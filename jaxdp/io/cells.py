@@ -30,6 +30,8 @@ def decimal_mark(cells: Iterable[Any], delimiter: str | None) -> str | None:
     if not marks and delimiter != ";":
         # Nothing shows it; "1.234" is then read as written, and "1,234" is still refused.
         return ""
+    if marks == {","} and delimiter not in (";", "\t"):
+        return None  # Not a file of a comma locale, so its points may be decimal marks as well.
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -53,7 +55,10 @@ def _parse(text: str, mark: str | None) -> float:
     if ambiguous := _AMBIGUOUS.fullmatch(text):
         if mark is None or (mark == "" and ambiguous[1] == ","):
             small, large = text.replace(",", "."), text.replace(ambiguous[1], "")
-            raise ValueError(f"{text!r} could be {small} or {large}; write {text}0 or {large}")
+            raise ValueError(
+                f"{text!r} could be {small} or {large}; "
+                "write it without a thousands separator, or with another number of decimals"
+            )
         return float(text.replace(ambiguous[1], "." if ambiguous[1] == (mark or ".") else ""))
     if _PLAIN.fullmatch(text):
         return float(text.replace(",", "."))
@@ -106,7 +111,7 @@ def value(cell: Any, default: Any, mark: str | None = ".") -> Any:
     if not isinstance(default, int | float | tuple | list) and not re.match(
         r"[-+.\d]", label(cell)
     ):
-        return {"true": True, "false": False}.get(label(cell).lower(), label(cell))
+        return {"true": True, "false": False, "none": None}.get(label(cell).lower(), label(cell))
     found = number(cell, mark)
     return int(found) if found.is_integer() and abs(found) < 2**53 else found
 

@@ -22,13 +22,7 @@ class Columns:
         rows, delimiter = read_rows(self.path, lambda rows: max(map(self._score, rows), default=0))
         if not rows:
             raise ValueError(f"{self.path} is empty")
-        # The last of equals, since a title may itself be a column's name; but never a data row.
-        leading = rows[:LEADING_ROWS]
-        first_data = next((i for i, row in enumerate(leading) if self._is_data(row)), len(leading))
-        at = max(
-            range(len(leading)),
-            key=lambda i: (self._score(leading[i]), i if i < first_data else -i),
-        )
+        at = self._find_header(rows[:LEADING_ROWS])
         number, header = rows[at]
         self.rows = [row[0] for row in rows[at + 1 :]]
         self.cells = self._by_name(number, header, rows[at + 1 :])
@@ -47,11 +41,32 @@ class Columns:
         return 0.6 if close else 0
 
     def _score(self, row: Row) -> float:
-        return sum(self._likeness(cell) for cell in row[1] if isinstance(cell, str))
+        """From 1 up for a header: no numbers, and mostly known names or near misses."""
+        filled = [cell for cell in row[1] if cell != ""]
+        likeness = [self._likeness(cell) for cell in filled if isinstance(cell, str)]
+        is_header = 2 * sum(map(bool, likeness)) > len(filled) and not any(
+            map(cells.is_number, filled)
+        )
+        return 1 + sum(likeness) if is_header else sum(likeness) / (len(filled) + 1)
 
-    @staticmethod
-    def _is_data(row: Row) -> bool:
-        return any(map(cells.is_number, row[1]))
+    def _find_header(self, rows: list[Row]) -> int:
+        """The best before the first data, since a title may itself be a column's name."""
+        scores = list(map(self._score, rows))
+        first = next((i for i, score in enumerate(scores) if score >= 1), 0)
+        has_number = [any(map(cells.is_number, row)) for _, row in rows]
+        end = next((i for i in range(first + 1, len(rows)) if has_number[i]), len(rows))
+        candidates = range(first, end) if scores[first] >= 1 else range(len(rows))
+        at = max(candidates, key=lambda i: (scores[i], i if scores[i] >= 1 else -i))
+        for (number, row), numeric in zip(rows[:at], has_number, strict=False):
+            names = [
+                x for x in row if isinstance(x, str) and find_name(x.rstrip(":= "), self._known)
+            ]
+            if numeric and names:
+                raise ValueError(
+                    f"{self.path}, row {number}: {names[0]!r} has a value above the header, "
+                    "where it would be ignored; make it a column"
+                )
+        return at
 
     def _by_name(self, number: int, header: list[Any], body: list[Row]) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {}
@@ -60,6 +75,11 @@ class Columns:
             column = [row[place] if place < len(row) else "" for _, row in body]
             title = cells.label(header[place]) if place < len(header) else ""
             if not title:
+                counts = [cells.label(cell) for cell in column]
+                if place == 0 and counts in (
+                    [str(i + k) for i in range(len(body))] for k in (0, 1)
+                ):
+                    continue  # The row numbers that pandas and R write.
                 for row, cell in zip(self.rows, column, strict=True):
                     if cell != "":
                         raise ValueError(

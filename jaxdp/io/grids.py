@@ -45,7 +45,7 @@ def _is_title(row: Row) -> bool:
 
 def _score(rows: list[Row]) -> float:
     found = [_is_cell(cell) for row in rows if not _is_title(row) for cell in row[1] if cell != ""]
-    return sum(found) / max(len(found), 1) + 1e-9 * sum(found)
+    return 2 * sum(found) / max(len(found), 1) + 1e-9 * sum(found)
 
 
 def read_grid(path: Any) -> Grid:
@@ -53,7 +53,13 @@ def read_grid(path: Any) -> Grid:
     `*`, which is terminal; `.`, which pays the step reward; `S`, the start; or `#`, a wall."""
     path = Path(path)
     rows, delimiter = read_rows(path, _score, ";\t, ")
-    rows = rows[next((i for i, row in enumerate(rows) if not _is_title(row)), len(rows)) :]
+    # A row as wide as the grid, with a valid cell in it, is a mistyped row and no title.
+    while rows and _is_title(rows[0]):
+        if len(rows[0][1]) == len(rows[-1][1]) and any(
+            _split(x)[1] or x in ("#", ".") for x in rows[0][1] if _is_cell(x)
+        ):
+            break
+        rows = rows[1:]
     if not rows:
         raise ValueError(f"{path} holds no grid: {_SYNTAX}")
     indent = min(next(i for i, cell in enumerate(row) if cell != "") for _, row in rows)

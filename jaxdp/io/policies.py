@@ -61,7 +61,9 @@ def read_policy(path: Any, mdp: MDP) -> np.ndarray:
     The value column may be left out, and so may terminal states.
     """
     parts = _action_columns(mdp)
-    table = Columns(path, [*mdp.states, *parts, "value"], [*mdp.states, *parts])
+    table = Columns(path, [*mdp.states, *parts, "value", "step"], [*mdp.states, *parts])
+    if "step" in table.cells and "step" not in mdp.states:
+        raise ValueError(f"{table.path} changes with the step; save a policy without a horizon")
     mark = table.decimal_mark(table.cells)
 
     def places(name: str, labels: Any) -> list[int]:

@@ -1,25 +1,18 @@
 """A spreadsheet with a row for each scenario."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jaxdp.io import cells
 from jaxdp.io.columns import Columns
-from jaxdp.models.names import split_key
+from jaxdp.models.names import defaults_of, split_key
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:
-    """Each keyword's default, or None."""
-    return {
-        name: None if parameter.default is parameter.empty else parameter.default
-        for name, parameter in inspect.signature(build).parameters.items()
-        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-    }
+_NAMES, _NOTES = ("name", "scenario"), ("notes", "comment", "remarks")
 
 
 def default_for(key: str, defaults: dict[str, Any]) -> Any:
@@ -31,14 +24,16 @@ def default_for(key: str, defaults: dict[str, Any]) -> Any:
 def read_scenarios(path: Any, build: Callable[..., Any]) -> "pd.DataFrame":
     """A DataFrame for `sweep(build, variants=...)` from a CSV, TSV or xlsx file.
 
-    The columns are `build`'s parameters and, if wanted, `name`. The index holds the names, or
-    else the rows' numbers in the file, which `attrs["rows"]` always has. No cell may be empty.
+    The columns are `build`'s parameters and, if wanted, `name` and `notes`. The index holds the
+    names, or else the rows' numbers in the file, which `attrs["rows"]` always has. No parameter's
+    cell may be empty.
     """
     import pandas as pd
 
     defaults = defaults_of(build)
-    table = Columns(path, ["name", *defaults])
-    keys = [key for key in table.cells if key != "name" or "name" in defaults]
+    extras = [name for name in (*_NAMES, *_NOTES) if name not in defaults]
+    table = Columns(path, [*defaults, *extras])
+    keys = [key for key in table.cells if key not in extras]
     if unusable := [key for key in keys if split_key(key)[0] not in defaults]:
         raise ValueError(f"{table.path}: the column {unusable[0]!r} is not a parameter")
     mark, columns = table.decimal_mark(keys), {}
@@ -52,9 +47,9 @@ def read_scenarios(path: Any, build: Callable[..., Any]) -> "pd.DataFrame":
                 is_text.index(True), key, f"{values[is_text.index(True)]!r} is not a number"
             )
         columns[key] = values
-    named = "name" in table.cells
+    named = next((name for name in _NAMES if name in table.cells), None)
     index = pd.Index(
-        table.read("name", cells.label) if named else table.rows, name="name" if named else "row"
+        table.read(named, cells.label) if named else table.rows, name="name" if named else "row"
     )
     frame = pd.DataFrame(columns, index)
     frame.attrs["rows"] = table.rows

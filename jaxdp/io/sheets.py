@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +23,10 @@ XLSX_ROWS = 1_048_576
 #: How far down a header is looked for.
 LEADING_ROWS = 100
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+READABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
+#: Where a formula could begin: at a cell's start, or after what another locale splits cells at.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=['\" ]*[-=+@])")
+_ESCAPED_FORMULA = re.compile(r"(^|[;\t\r\n])'(?=['\" ]*[-=+@])")
 
 
 def read_rows(
@@ -30,7 +34,8 @@ def read_rows(
 ) -> tuple[list[Row], str | None]:
     """The rows that are not empty, and the delimiter.
 
-    Of a workbook's sheets or a text's delimiters, the first whose leading rows `score` best wins.
+    `score` says how much some leading rows look like the table that is wanted: from 1 up if they
+    do. It picks a text's delimiter, and a workbook's sheet, of which only one may qualify.
     """
     is_workbook = path.suffix.lower() in _WORKBOOKS
     check_memory(
@@ -39,31 +44,29 @@ def read_rows(
     if is_workbook:
         sheets = _sheets(path)
         scores = {name: score(rows[:LEADING_ROWS]) for name, rows in sheets.items()}
-        best = [name for name in sheets if scores[name] == max(scores.values())]
-        if len(best) > 1 and scores[best[0]] > 0:
-            raise ValueError(f"{path} has such a table on the sheets {best}; keep one")
-        return sheets[best[0]] if best else [], None
+        if len(found := [name for name in sheets if scores[name] >= 1]) > 1:
+            raise ValueError(f"{path} has such a table on the sheets {found}; hide all but one")
+        return sheets[max(scores, key=scores.__getitem__)] if sheets else [], None
 
-    from charset_normalizer import from_bytes
+    import ftfy
 
-    decoded = from_bytes(
-        path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded).lstrip("\ufeff")):
-        raise ValueError(f"{path} is not text; save it as CSV in UTF-8, or as .xlsx")
     try:
+        text = ftfy.guess_bytes(path.read_bytes())[0].lstrip("\ufeff")
+        if "\0" in text:
+            raise ValueError("it is not text; save it as CSV in UTF-8, or as .xlsx")
         delimiter = max(
             delimiters, key=lambda d: score(list(itertools.islice(_split(text, d), LEADING_ROWS)))
         )
-        return list(_split(text, delimiter)), delimiter
+        return list(_split(text, delimiter, strict=True)), delimiter
     except csv.Error as error:
-        raise ValueError(f"{path} is not a table: {error}") from error
+        raise ValueError(f"{path} is not a table; check its quotation marks ({error})") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
-def _split(text: str, delimiter: str) -> Iterator[Row]:
-    return _numbered(
-        csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    )
+def _split(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
+    lines = io.StringIO(text, newline="")
+    return _numbered(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict))
 
 
 def _numbered(rows: Iterable[Sequence[Any]]) -> Iterator[Row]:
@@ -76,17 +79,20 @@ def _numbered(rows: Iterable[Sequence[Any]]) -> Iterator[Row]:
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    """Those that are visible. An error such as #DIV/0! is read as that text."""
+    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+
+    def rows_of(name: str) -> list[Row]:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        return list(
+            _numbered([x.value if isinstance(x, CellError) else x for x in row] for row in rows)
+        )
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = (
-                book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
-            )
-            return {
-                sheet.name: list(_numbered(sheet.to_python(skip_empty_area=False)))
-                for sheet in sheets
-            }
+            shown = (x for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible)
+            return {sheet.name: rows_of(sheet.name) for sheet in shown}
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from error
 
@@ -94,12 +100,12 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
 def _escaped(cell: Any) -> Any:
     """In CSV, an apostrophe is all that keeps a spreadsheet from running text as a formula."""
     if isinstance(cell, str):
-        return f"'{cell}" if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
+        return _FORMULA.sub(r"\1'", cell)
     return "" if isinstance(cell, float) and math.isnan(cell) else cell
 
 
 def _unescaped(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
+    return _ESCAPED_FORMULA.sub(r"\1", cell) if "'" in cell else cell
 
 
 def check_output(path: Path, suffixes: Sequence[str]) -> None:

@@ -93,11 +93,25 @@ def read_transitions(path: Any, discount: Any = None) -> MDP:
         raise ValueError(f"{table.path}: {error}") from None
 
 
+def _numbers_in(name: str) -> tuple[float, ...]:
+    return tuple(map(float, re.findall(r"(?:(?<!\w)-)?[0-9]+(?:\.[0-9]+)?", name)))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W\d_]+", "", name).casefold()
+
+
 def _check_spelling(table: Columns, names: list[str], listed: int, successor: np.ndarray) -> None:
     """A misspelt successor would otherwise become a terminal state."""
-    words = [name for name in names[:listed] if not re.search(r"\d", name)][:10_000]
-    for index, name in enumerate(names[listed : listed + 100], listed):
-        if close := difflib.get_close_matches(name, words, 1, 0.75):
+    by_number: dict[Any, list[str]] = {}
+    for name in names[:listed]:
+        by_number.setdefault(_numbers_in(name), []).append(name)
+    for index, name in enumerate(names[listed:], listed):
+        # Names with other numbers in them, such as s1 and s2, are alike on purpose.
+        alike = by_number.get(_numbers_in(name), [])[:1000]
+        if close := [x for x in alike if _plain(x) == _plain(name)] or difflib.get_close_matches(
+            name, alike, 1, 0.75
+        ):
             raise table.error(
                 int((successor == index).argmax()),
                 "next_state",

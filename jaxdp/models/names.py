@@ -1,8 +1,10 @@
 """Names of parameters, and the error for a name that is not known."""
 
 import difflib
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 _KEY = re.compile(r"(\w+)((?:\[\d{1,9}\])*)")
 
@@ -35,4 +37,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
     known = list(known)
     close = difflib.get_close_matches(name.lower(), known, 1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
-    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known)}")
+    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known) or 'none'}")
+
+
+def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:
+    """Each keyword's default, or None."""
+    return {
+        name: None if parameter.default is parameter.empty else parameter.default
+        for name, parameter in inspect.signature(build).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }

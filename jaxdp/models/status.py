@@ -46,8 +46,8 @@ _ADVICE = {
     Status.CONVERGED: "the error bound meets the tolerance",
     Status.MAX_STEPS: "the step limit came before the tolerance; raise max_steps or tol, "
     "or use the default method",
-    Status.PRECISION: "rounding error is larger than the tolerance; use float64 "
-    "(jax_enable_x64), or pass a larger tol",
+    Status.PRECISION: "rounding error is larger than the tolerance; pass a larger tol or, "
+    "if this is float32, use float64 (jax_enable_x64)",
     Status.OVERFLOW: "the values overflowed; scale the rewards down, or use float64",
     Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
     "add a terminal state, use a discount below 1, or call solve_average",

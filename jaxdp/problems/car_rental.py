@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxdp.models import MDP, Factored, static
-from jaxdp.models.arrays import HIGHEST, take, whole
+from jaxdp.models.arrays import HIGHEST, is_traced, take, whole
 from jaxdp.models.limits import check_count, check_table
 from jaxdp.models.record import Record
 from jaxdp.problems.distributions import Counts, histogram, poisson
@@ -87,6 +87,8 @@ def car_rental(
     def daily(means: Any, histograms: Any, name: str) -> Any:
         if histograms is None:
             return numbers.real(means, f"{name}s", 0, each=each_lot)
+        if is_traced(means):
+            raise ValueError(f"{name}s has no effect beside {name}_pmf, so it cannot be varied")
         rows = histograms if _per_lot(histograms, 2) else [histograms] * lots
         return tuple(numbers.histogram(row, f"{name}_pmf") for row in rows)
 

@@ -26,7 +26,9 @@ def as_routes(routes: Any, lots: int) -> Routes:
     """Pairs of lot indices; by default, every pair."""
     if routes is None:
         return tuple(itertools.combinations(range(lots), 2))
-    wanted = f"routes must be pairs of different lots, numbered from 0 to {lots - 1}"
+    wanted = (
+        f"routes must be a list such as [(0, 1)] of pairs of lots, numbered from 0 to {lots - 1}"
+    )
     if len(routes) and np.shape(routes)[1:] != (2,):
         raise ValueError(f"{wanted}, not {routes}")
     pairs = tuple(

@@ -73,7 +73,8 @@ class InexactPolicyIteration(Method):
 
 
 def _improve(criterion: Criterion, at: Iterate, aim: _Aim) -> Result:
-    return linear.improve(*correction_equation(criterion, at), *aim, criterion.damping)
+    operator, residual = correction_equation(criterion, at)
+    return linear.improve(operator, residual, *aim, criterion.damping)
 
 
 def _for_large_models(criterion: Criterion, at: Iterate, aim: _Aim) -> Result:

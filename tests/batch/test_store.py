@@ -104,6 +104,12 @@ def test_another_sweeps_store_is_refused_untouched(tmp_path, monkeypatch, upgrad
     assert files(tmp_path / "s") == before
 
 
+def test_a_name_that_is_no_file_name_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="cost/day"):
+        run(store=tmp_path / "s", measure=lambda mdp, solution, given: {"cost/day": 1})
+    assert not any(tmp_path.iterdir())
+
+
 def test_other_things_are_not_taken_for_a_store(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     zarr.open_group(tmp_path / "group", mode="w")

@@ -149,6 +149,26 @@ def test_labels_integers_and_static_numbers():
         sweep(build, grid={"column": [0], "size": [3]})
 
 
+def test_seeds_defaults_records_and_a_multi_index():
+    def build(seed, scale=1.0):
+        return MDP(P, scale * jax.random.normal(jax.random.key(seed), R.shape), 0.9)
+
+    frame = pd.DataFrame(
+        {"seed": [1, 2]}, pd.MultiIndex.from_tuples([("a", 1), ("b", 1)], names=["x", "y"])
+    )
+    options = {
+        "solve": MODIFIED,
+        "measure": lambda mdp, solution, given: {"twice": 2 * given["scale"]},
+    }
+    ds = sweep(build, variants=frame, **options)
+    expected = oracles.optimal_values(P, np.asarray(build(2).rewards), 0.9)[0]
+    np.testing.assert_allclose(ds.value.sel(x="b", y=1), expected, atol=1e-6)
+    assert ds.twice.values.tolist() == [2, 2]
+    assert np.array_equal(
+        sweep(build, variants=frame.to_dict("records"), **options).value, ds.value
+    )
+
+
 def test_the_accelerator_path_gives_the_same(monkeypatch):
     options = {"grid": {"price": np.linspace(1, 9, 300)}, "fixed": SMALL}
     expected = sweep(car_rental, **options)
@@ -177,6 +197,8 @@ def test_progress_is_silent_in_a_pipe(capsys):
         ({"grid": {"price": [1]}, "shard": (2, 2)}, "shard must be"),
         ({"grid": {"price": range(40_000), "move_cost": range(40_000)}}, "too large.*pass a store"),
         ({"grid": dict.fromkeys(["price", "move_cost", "discount"], range(2000))}, "32-bit"),
+        ({"variants": {"price": {0: 5.0, 1: 7.0}}}, "needs a sequence"),
+        ({"grid": {"requests[0]": [1]}, "fixed": {"request_pmf": [1, 1]}}, "no effect"),
         ({}, "give a grid or variants"),
     ],
 )

@@ -19,6 +19,11 @@ import numpy as np, jaxdp
 
 def coin(prize=1.0, discount=0.5):
     return jaxdp.MDP(np.full((2, 1, 2), 0.5), prize * np.array([0, 1]), discount)
+
+def shop(order="ab", low=0, size=2):
+    rewards = np.tile([float(name == "a") for name in order], (size, 1))
+    labels = {"states": {"stock": low + np.arange(size)}, "actions": list(order)}
+    return jaxdp.MDP(np.full((size, 2, size), 1 / size), rewards, 0.5, **labels)
 """
 
 
@@ -115,9 +120,20 @@ def test_a_table_and_a_function_of_ones_own(folder):
 
     (folder / "model.py").write_text(MODEL)
     command = "sweep model.py:coin --grid prize=2,4 --out o.zarr --shard"
-    assert "1 scenarios are left" in run(f"{command} 0/2").stderr
+    assert "left for the others: 1" in run(f"{command} 0/2").stderr
     run(f"{command} 1/2")
     np.testing.assert_allclose(xr.open_zarr("o.zarr", chunks=None).value, [[1, 3], [2, 6]])
+
+
+def test_a_baseline_is_matched_by_its_labels_in_every_scenario(folder):
+    (folder / "model.py").write_text(MODEL)
+    (folder / "base.csv").write_text("stock,action\n0,a\n1,a\n")
+    options = "--grid order=ab,ba --grid low=10,0 --grid size=3,2 --static size --method value"
+    run(f"sweep model.py:shop {options} --baseline base.csv --out o.csv", 1)
+    table = pd.read_csv("o.csv")
+    fits = (table.low == 0) & (table["size"] == 2)
+    assert table.baseline_loss[fits].tolist() == [0, 0]
+    assert table.cause[~fits].str.contains("baseline does not fit").all()
 
 
 def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
@@ -140,6 +156,7 @@ def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
     [
         ("solve car-rentl", "did you mean 'car-rental'"),
         ("solve car-rental --set prize=3", "choose from max_cars, max_move"),
+        ("solve car-rental --set price=8,5", "one number or several"),
         ("solve car-rental --set price", "NAME=VALUE"),
         ("solve car-rental --set price=ten", "'ten' is not a number"),
         ("solve car-rental --set overflow=spill", "'forbid' or 'discard'"),
@@ -179,7 +196,7 @@ def test_any_grid_text_gives_values_or_a_message():
             ["price", "requests", "requests[0]", "overflow", "routes", "[", "price[x]"]
         )
         try:
-            grid = settings.read_grid(
+            grid = settings.read_ranges(
                 [f"{name}={''.join(rng.choices(pieces, k=rng.randint(1, 5)))}"], car_rental
             )
             read += len(grid[name]) > 0

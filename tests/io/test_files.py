@@ -67,6 +67,37 @@ def test_a_workbook_with_notes_and_an_offset_table(tmp_path):
     assert frame.attrs["rows"] == [4]
 
 
+def test_symbols_notes_and_row_numbers(tmp_path):
+    content = ",Scenario,price,Notes\n0,\u221210% Δ,€10,ask Jo\n1,b,2,\n"
+    frame = io.read_scenarios(saved(tmp_path, content), car_rental)
+    assert frame.price.to_dict() == {"\u221210% Δ": 10, "b": 2}
+
+
+def test_a_workbooks_sheet_is_never_guessed(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "plan.xlsx"
+    for sheet, rows in [
+        (book.active, [["prise"], ["#DIV/0!"]]),
+        (book.create_sheet("old"), [["price"], [1]]),
+    ]:
+        for row in rows:
+            sheet.append(row)
+    for message in ["hide all but one", "unknown column 'prise'", "'#DIV/0!' is not a number"]:
+        book.save(path)
+        with pytest.raises(ValueError, match=message):
+            io.read_scenarios(path, car_rental)
+        book.active["A1"] = "price" if book["old"].sheet_state == "hidden" else "prise"
+        book["old"].sheet_state = "hidden"
+
+
+@pytest.mark.parametrize(("state", "typo"), [("level 1", "level1"), ("1", "1.0"), ("s-1", "S 1")])
+def test_a_misspelt_numbered_state(tmp_path, state, typo):
+    header = MACHINE.splitlines()[0]
+    with pytest.raises(ValueError, match="has no row"):
+        io.read_transitions(saved(tmp_path, f"{header}\n{state},go,{typo},1,1"))
+    other = saved(tmp_path, f"{header}\n{state},go,{state.replace('1', '2')},1,1")
+    assert io.read_transitions(other).terminal.tolist() == [False, True]
+
+
 def test_one_column_of_decimal_commas(tmp_path):
     assert io.read_scenarios(saved(tmp_path, "price\n1,5\n2\n"), car_rental).price.tolist() == [
         1.5,
@@ -87,6 +118,10 @@ def test_one_column_of_decimal_commas(tmp_path):
         ('price,requests\n1,"3,4"\n', "one number or several"),
         ("price\nnan\n", "not a number"),
         ("price\n", "no rows"),
+        ("discount,0.99\n\nname,price\na,10\n", "row 1: 'discount' has a value above the header"),
+        ("name,price\na,1\n\nname,price,move_cost\nc,2,1\n", "row 4: 'move_cost' is in column 3"),
+        ('price,move_cost\n10.125,2\n9,"1,5"\n', "could be 10.125 or 10125"),
+        ('price,name\n10,"big plan\n12,b\n', "quotation marks"),
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x81", "not text"),
     ],
@@ -165,6 +200,7 @@ def test_grids_however_typed(tmp_path, content):
         (". x 1*\n", "row 1, column 2: 'x'"),
         (". .\n.\n", "row 2: 1 cells"),
         ("S S", "keep one S"),
+        ("wall wall 1*\n. . .\n", "row 1, column 1"),
         (".,,1", "empty"),
     ],
 )
@@ -197,14 +233,14 @@ def test_bad_policies_are_named(tmp_path, rows, message):
 
 
 def test_text_stays_text(tmp_path):
-    table = {"name": ["=1+1", "@x", "-2", "é"], "x": [-1.5, np.nan, 2, 3]}
+    table = {"name": ["=1+1", "@x", "-2", "é;=1"], "x": [-1.5, np.nan, 2, 3]}
     sheets.write_table(tmp_path / "out.xlsx", table)
     first, second = openpyxl.load_workbook(tmp_path / "out.xlsx").active.columns
     assert [(cell.value, cell.data_type) for cell in first[1:]] == [(x, "s") for x in table["name"]]
     assert [cell.value for cell in second[1:]] == [-1.5, None, 2, 3]
     sheets.write_table(tmp_path / "out.csv", table)
     rows = list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
-    assert rows[1:] == [["'=1+1", "-1.5"], ["'@x", ""], ["'-2", "2"], ["é", "3"]]
+    assert rows[1:] == [["'=1+1", "-1.5"], ["'@x", ""], ["'-2", "2"], ["é;'=1", "3"]]
 
 
 def test_a_failed_write_spoils_nothing(tmp_path, monkeypatch):
