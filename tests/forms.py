@@ -84,7 +84,7 @@ def build(form, theta, discount, episodic=False):
             "dense": P,
             "sparse": Sparse(np.broadcast_to(np.arange(STATES)[::-1], P.shape), P[..., ::-1]),
             "factored": Factored(AFTERSTATE, factors),
-            "custom": Matrix(jnp.nan_to_num(P).reshape(-1, STATES)),
+            "custom": Matrix(P.reshape(-1, STATES)),
         }[form]
     return MDP(transitions, R, allowed=ALLOWED, terminal=TERMINAL if episodic else None, **common)
 

@@ -42,8 +42,8 @@ def fit(
 ) -> Fit:
     """Minimise `loss(params)`, from `params`, which is any pytree of numbers.
 
-    `converged` means that the loss is finite and either its gradient has all but vanished, or
-    progress has stopped and no step nearby lowers the loss, as at a kink or in float32.
+    `converged` means that the loss is finite and either its gradient has all but vanished or
+    progress has stopped, as at a kink or in float32; and that probing finds no lower loss.
 
     Args:
         optimizer: Any optax optimiser; by default L-BFGS.
@@ -90,48 +90,57 @@ def _fit(loss: Program, params: Any, tol: Any, max_steps: Any, optimizer: Any) -
     def scale(point: _Point) -> Array:
         return jnp.maximum(jnp.abs(point.loss), jnp.minimum(_slope(first), 1))
 
-    def flat(point: _Point) -> Array:
-        small = _slope(point) <= tol * jnp.minimum(scale(point), _slope(first))
-        return small & jnp.isfinite(point.loss)
-
     def going(carry: Any) -> Array:
-        point, _, _, idle, steps = carry
+        point, _, _, idle, steps, converged = carry
         finite = jnp.isfinite(point.loss + _slope(point))
-        return finite & ~flat(point) & (idle < patience) & (steps < limit)
+        return finite & ~converged & (idle < patience) & (steps < limit)
 
     def step(carry: Any) -> Any:
-        point, memory, best, idle, steps = carry
+        point, memory, best, idle, steps, converged = carry
         extra = {"value": point.loss, "grad": point.gradient, "value_fn": loss}
         updates, memory = optimizer.update(point.gradient, memory, point.params, **extra)
         moved = optax.apply_updates(point.params, updates)
         point = _Point(moved, memory[-1].value, memory[-1].grad) if searches else measure(moved)
-        progress = point.loss < best.loss - 4 * roundoff * jnp.abs(best.loss)
-        level = point.loss <= best.loss + tol * scale(best)
-        best = select((point.loss < best.loss) | (flat(point) & level), point, best)
-        return point, memory, best, jnp.where(progress, 0, idle + 1), steps + 1
+
+        flat = _slope(point) <= tol * jnp.minimum(scale(point), _slope(first))
+        flat &= jnp.isfinite(point.loss) & (point.loss <= best.loss + tol * scale(best))
+        idle = jnp.where(point.loss < best.loss - 4 * roundoff * jnp.abs(best.loss), 0, idle + 1)
+        best = select((point.loss < best.loss) | flat, point, best)
+        noise = jnp.maximum(tol / 100, 100 * roundoff) * scale(best)
+        due = flat | (idle >= patience)
+        converged = when(due, lambda _: _is_lowest(loss, best, noise, ~flat), converged)
+        return point, memory, best, idle, steps + 1, converged
 
     memory = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), memory)
-    _, _, best, idle, steps = lax.while_loop(
-        going, step, (first, memory, first, jnp.int32(0), jnp.int32(0))
-    )
-    stalled = (idle >= patience) & ~flat(best)
-    noise = jnp.maximum(tol / 100, 100 * roundoff) * scale(best)
-    converged = when(stalled, lambda _: _is_lowest(loss, best, noise), flat(best))
+    stationary = (_slope(first) == 0) & jnp.isfinite(first.loss)
+    start = first, memory, first, jnp.int32(0), jnp.int32(0), stationary
+    _, _, best, _, steps, converged = lax.while_loop(going, step, start)
     return Fit(best.params, best.loss, converged, steps)
 
 
-def _is_lowest(loss: Program, point: _Point, noise: Array) -> Array:
-    """Whether no step of any length, downhill or along one parameter, beats the loss."""
+def _is_lowest(loss: Program, point: _Point, noise: Array, stalled: Array) -> Array:
+    """Whether probes, downhill and along each parameter, find no lower loss.
+
+    The first go as far as the gradient needs to promise a clear gain, which exposes a parameter
+    of a far larger scale than its value. After a stall, short steps of every length follow.
+    """
     x, unravel = ravel_pytree(point.params)
-    unit = jnp.maximum(jnp.abs(x), 1)
-    downhill = -ravel_pytree(point.gradient)[0] * unit
-    directions = (downhill / jnp.abs(downhill).max())[None]
+    gradient, unit = ravel_pytree(point.gradient)[0], jnp.maximum(jnp.abs(x), 1)
+    downhill = -gradient * unit**2 / jnp.abs(gradient * unit).max()
+    directions = downhill[None]
     if x.size <= _PROBED_ALONE:
-        axes = jnp.eye(x.size, dtype=x.dtype)
-        directions = jnp.concatenate([directions, axes, -axes])
+        directions = jnp.concatenate([directions, jnp.diag(jnp.where(gradient > 0, -unit, unit))])
+    promises = jnp.abs((directions * gradient[None]).sum(1, keepdims=True))
     lengths = 10.0 ** -jnp.arange(1, 9, dtype=x.dtype)
-    steps = lengths[:, None, None] * (directions * unit[None])[None]
-    losses = lax.map(lambda step: loss(unravel(x + step)), steps.reshape(-1, x.size))
-    losses = losses.reshape(len(lengths), -1)
+    short = lengths[:, None, None] * jnp.concatenate([directions, -directions])[None]
+    steps = jnp.concatenate([10 * noise / promises * directions, short.reshape(-1, x.size)])
+
+    def probe(index: Array, losses: Array) -> Array:
+        step = jnp.where(jnp.isfinite(steps[index]), steps[index], 0)
+        return losses.at[index].set(loss(unravel(x + step)))
+
+    count = jnp.where(stalled, len(steps), len(directions))
+    losses = lax.fori_loop(0, count, probe, jnp.full(len(steps), point.loss))
     # Pressed against a region where the loss is NaN, the point is no minimum.
-    return ~(losses < point.loss - noise).any() & jnp.isfinite(losses[3:, 0]).all()
+    nearby = losses[len(directions) :].reshape(len(lengths), -1)[3:, 0]
+    return ~(losses < point.loss - noise).any() & jnp.isfinite(nearby).all()

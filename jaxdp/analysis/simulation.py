@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.models.arrays import take, whole
+from jaxdp.models.arrays import spoil, take, whole
 from jaxdp.models.form import draw
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
@@ -43,9 +44,11 @@ def simulate(mdp: MDP, policy: Any, key: Array, start: Any, steps: int) -> Traje
     steps = whole(steps, "steps")
     size = steps * (64.0 + 8 * (len(mdp.shape) + len(mdp.lazy_metrics)))
     check_memory(size, f"a path of {steps:,} steps", "take fewer")
+    if isinstance(key, int | np.integer):
+        raise ValueError(f"key must be a JAX random key, such as jax.random.key({key})")
     if start is None:
         raise ValueError("simulate needs a start: a state's indices, or a distribution")
-    chain, choice = mdp._with(lazy_metrics={}).follow(policy)
+    chain, choice = mdp.without_metrics().follow(policy)
     model = mdp._with(discount=None, facts=chain.facts)
     path = _simulate(model, choice.actions, key, as_start(start, mdp), steps)
     raise_on_failure(path.status, mdp.space)
@@ -73,13 +76,12 @@ def _simulate(mdp: MDP, choice: Array, key: Array, start: Start, steps: int) -> 
     visited, actions, rewards, idle, ended = lax.scan(step, (first, jnp.array(False)), keys)[1]
     flat = jnp.append(first, visited)
     states = flat if len(mdp.shape) == 1 else jnp.stack(jnp.unravel_index(flat, mdp.shape), -1)
-    spoiled = jnp.where(status == 0, 0, jnp.nan)
     return Trajectory(
         states=jnp.where(status == 0, states, -1),
         actions=jnp.where(status == 0, actions, -1),
-        rewards=rewards + spoiled,
+        rewards=spoil(rewards, status != 0),
         metrics={
-            name: jnp.where(idle, 0, take(table, (flat[:-1], actions))) + spoiled
+            name: spoil(jnp.where(idle, 0.0, take(table, (flat[:-1], actions))), status != 0)
             for name, table in mdp.metrics.items()
         },
         ended=ended,

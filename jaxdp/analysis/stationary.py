@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.models.arrays import is_traced, norm, unit_roundoff
+from jaxdp.models.arrays import is_traced, norm, spoil, unit_roundoff
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs
 from jaxdp.models.policy import policy_array
@@ -18,10 +18,12 @@ from jaxdp.solvers.batching import one_by_one_on_cpu
 from jaxdp.solvers.bellman import Chain
 from jaxdp.solvers.derivatives import differentiate_as, root, solve_or_nan
 from jaxdp.solvers.linear import Operator
-from jaxdp.solvers.reachability import can_reach, settle
+from jaxdp.solvers.reachability import can_reach, class_anchors
 from jaxdp.solvers.solution import raise_on_failure
 
 _DAMPING = 0.9
+#: The most mass that may be misplaced, by estimate.
+_WORST_ERROR = {"float64": 1e-6, "float32": 1e-4}
 
 
 def stationary(mdp: MDP, policy: Any, start: Any = None) -> Array:
@@ -68,9 +70,7 @@ class _Found(NamedTuple):
 def _analyse(mdp: MDP, policy: Array, start: Start | None, averages: bool) -> tuple[Any, Array]:
     chain = mdp.under(policy)
     if jax.eval_shape(_ending, chain.pairs) is not None:
-        raise ValueError(
-            "some transitions end the episode, so this model has no long run; use its values"
-        )
+        raise ValueError("a model with `ends` has no long run; use its values, or leave `ends` out")
     fault, first = chain.facts.fault, None
     if start is not None:
         first, valid = start.distribution(chain)
@@ -93,7 +93,7 @@ def _analyse(mdp: MDP, policy: Array, start: Start | None, averages: bool) -> tu
 
     ok = found.status == 0
     results = differentiate_as(exactly, ok, report(chain, found.shares), (chain, first), found)
-    return jax.tree.map(lambda x: x + jnp.where(ok, 0, jnp.nan), results), found.status
+    return jax.tree.map(lambda x: spoil(x, ~ok), results), found.status
 
 
 def _operators(pairs: Pairs, dtype: Any) -> tuple[Operator, Operator]:
@@ -112,53 +112,48 @@ def _find(pairs: Pairs, first: Array | None, fault: Array, zero: Array) -> _Foun
     pull, push = _operators(pairs, dtype)
     uniform = jnp.full(count, 1 / count, dtype)
 
-    def balance(accuracy: Any) -> tuple[Array, Array]:
-        return linear.solve(
-            lambda x: push(x) - x.mean(), uniform, uniform, accuracy, _DAMPING, active
-        )[:2]
+    def balance(accuracy: Any, active: Array) -> Array:
+        def operator(x: Array) -> Array:
+            return push(x) - x.mean()
 
-    if first is None:
-        # A small residual can hide a large error if parts of the chain are barely linked. The
-        # response to an arbitrary reward shows by how much.
-        probe = (
-            jnp.sin(jnp.arange(1, count + 1, dtype=dtype) * 2.4)
-            + jnp.arange(count, dtype=dtype) / count
-        )
-        response, measured, _ = linear.solve(
-            lambda y: pull(y) - y.mean(), probe, None, 1e-3 / count**0.25, _DAMPING, active
-        )
-        sensitivity = jnp.maximum(norm(response), 1)
-        shares, solved = balance(1e-9 / sensitivity)
-        solved &= measured & (sensitivity * unit_roundoff(dtype) ** 0.6 < 1)
-        anchor = jnp.arange(count) == shares.argmax()
-        single = can_reach(Chain(pairs, None, None), anchor, dtype, active).all()
-        status = flag(~single, Status.SEVERAL_CLASSES, flag(~solved, Status.ILL_CONDITIONED))
-        anchors = None
+        shares = linear.solve(operator, uniform, uniform, accuracy, _DAMPING, active, _mass)[0]
+        return shares.clip(0) / shares.clip(0).sum()
+
+    anchors, several = None, jnp.array(False)
+    if first is not None:
+        # The most visited state of a class is the one that it returns to soonest.
+        rank = jnp.argsort(jnp.argsort(balance(1e-3, active))).astype(dtype)
+        anchors = class_anchors(pairs, rank, -jnp.inf, active)
+        several = anchors.sum() > 1
+
+    # A small residual can hide a large error if the chain mixes slowly. The response to an
+    # arbitrary reward shows by how much.
+    states = jnp.arange(count, dtype=dtype)
+    probe, alone = jnp.sin(2.4 * (states + 1)) + states / count, active & ~several
+    response, measured, _ = linear.solve(
+        lambda y: pull(y) - y.mean(), probe, None, 1e-3 / count**0.25, _DAMPING, alone
+    )
+    sensitivity, roundoff = jnp.maximum(norm(response), 1), unit_roundoff(dtype)
+    shares = balance(1e-9 / sensitivity, alone)
+    error = sensitivity * jnp.maximum(_mass(push(shares) - shares), roundoff)
+    if anchors is None:
+        several = ~can_reach(
+            Chain(pairs, None, None), states == shares.argmax(), dtype, active
+        ).all()
     else:
-        anchors = _anchors(pairs, balance(1e-4)[0], active)
-        shares = _from_start(pairs, jnp.where(active, first, 0), anchors)
-        close = jnp.abs(shares.sum() - 1) < unit_roundoff(dtype) ** 0.4
-        status = flag(~close, Status.ILL_CONDITIONED)
-    shares = jnp.maximum(shares, 0)
-    return _Found(shares / shares.sum(), anchors, jnp.where(active, status, fault))
+        weighted = _from_start(pairs, first, anchors, several)
+        shares = jnp.where(several, weighted.clip(0), shares)
+        error, measured = jnp.where(several, jnp.abs(shares.sum() - 1), error), measured | several
+    status = flag(~(measured & (error <= _WORST_ERROR[dtype.name])), Status.ILL_CONDITIONED)
+    status = flag(several & (anchors is None), Status.SEVERAL_CLASSES, status)
+    return _Found(shares, anchors, jnp.where(active, status, fault))
 
 
-def _anchors(pairs: Pairs, rough: Array, active: Array) -> Array:
-    """The mask `[S]` of each closed class's most visited state, going by `rough` shares."""
-
-    def greatest_within_reach(marks: Array) -> Array:
-        def spread(marks: Array) -> Array:
-            return jnp.maximum(marks, pairs.map(lambda table: table.largest(marks, -jnp.inf)[0]))
-
-        return settle(spread, marks, active)
-
-    rank = jnp.argsort(jnp.argsort(rough)).astype(rough.dtype)
-    top = greatest_within_reach(rank)
-    # A transient state can reach a class whose top is lower than its own.
-    return (rank == top) & (greatest_within_reach(-top) == -top)
+def _mass(vector: Array) -> Array:
+    return jnp.abs(vector).sum()
 
 
-def _from_start(pairs: Pairs, first: Array, anchors: Array) -> Array:
+def _from_start(pairs: Pairs, first: Any, anchors: Array, needed: Any = True) -> Array:
     """Each class's chance of being entered, times its visits between two returns to its anchor.
 
     The chain stopped at the anchors always ends, so none of the three systems is singular.
@@ -166,6 +161,7 @@ def _from_start(pairs: Pairs, first: Array, anchors: Array) -> Array:
     pull, push = _operators(pairs, first.dtype)
 
     def solve(operator: Operator, b: Array) -> Array:
+        b = jnp.where(needed, b, 0)
         return lax.custom_linear_solve(lambda x: x - operator(x), b, solve_or_nan, solve_or_nan)
 
     def visits(entries: Array) -> Array:

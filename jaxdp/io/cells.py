@@ -72,6 +72,8 @@ def _parse(text: str, mark: str | None) -> float:
             if "e" in repr(percent) or not math.isfinite(percent)
             else float(f"{percent}e-2")
         )
+    if loss := re.fullmatch(r"\(([0-9][0-9., ]*)\)", text):  # As accountants write it.
+        return -_parse(loss[1], mark)
     if fraction := re.fullmatch(r"([+-]?\d{1,15}) */ *([1-9]\d{0,14})", text, re.ASCII):
         return int(fraction[1]) / int(fraction[2])
     return math.nan

@@ -11,6 +11,8 @@ from jaxdp.io.sheets import LEADING_ROWS, Row, read_rows
 from jaxdp.models.names import find_name, plain_name, unknown_name
 
 T = TypeVar("T")
+#: Columns that any table may have, and that are not read.
+_NOTES = ("notes", "comment", "remarks")
 
 
 class Columns:
@@ -33,7 +35,7 @@ class Columns:
         self._delimiter = delimiter
 
     def _likeness_of(self, cell: str) -> float:
-        if find_name(cell, self._known):
+        if find_name(cell, [*self._known, *_NOTES]):
             return 1
         close = difflib.get_close_matches(
             plain_name(cell)[:60], map(plain_name, self._known), 1, 0.75
@@ -88,6 +90,8 @@ class Columns:
                         )
                 continue
             name = find_name(title, self._known)
+            if name is None and find_name(title, _NOTES):
+                continue
             if name is None:
                 raise ValueError(
                     f"{self.path}, row {number}: {unknown_name('column', title, self._known)}"

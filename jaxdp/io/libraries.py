@@ -74,7 +74,8 @@ def from_mdptoolbox(P: Any, R: Any, discount: Any) -> MDP:
     `[S]`, `[S, A]`, or `R[a][s, t]`, dense or sparse."""
     from scipy import sparse
 
-    by_successor = sparse.issparse(R[0]) or np.ndim(R[0]) == 2 if not sparse.issparse(R) else False
+    R = _dense(R) if sparse.issparse(R) or isinstance(R, np.matrix) else R
+    by_successor = sparse.issparse(R[0]) or np.ndim(R[0]) == 2
     shapes = {np.shape(matrix) for matrix in [*P, *(R if by_successor else [])]}
     states = np.shape(P[0])[0]
     if shapes != {(states, states)} or (by_successor and len(R) != len(P)):

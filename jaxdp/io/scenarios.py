@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxdp.io import cells
 from jaxdp.io.columns import Columns
 from jaxdp.models.names import defaults_of, split_key
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_NAMES, _NOTES = ("name", "scenario"), ("notes", "comment", "remarks")
+_NAMES = ("name", "scenario")
 
 
 def default_for(key: str, defaults: dict[str, Any]) -> Any:
@@ -31,7 +33,7 @@ def read_scenarios(path: Any, build: Callable[..., Any]) -> "pd.DataFrame":
     import pandas as pd
 
     defaults = defaults_of(build)
-    extras = [name for name in (*_NAMES, *_NOTES) if name not in defaults]
+    extras = [name for name in _NAMES if name not in defaults]
     table = Columns(path, [*defaults, *extras])
     keys = [key for key in table.cells if key not in extras]
     if unusable := [key for key in keys if split_key(key)[0] not in defaults]:
@@ -52,5 +54,13 @@ def read_scenarios(path: Any, build: Callable[..., Any]) -> "pd.DataFrame":
         table.read(named, cells.label) if named else table.rows, name="name" if named else "row"
     )
     frame = pd.DataFrame(columns, index)
+    numbers = frame.select_dtypes("number")
+    if (
+        named
+        and index[-1].casefold() in ("total", "sum")
+        and numbers.size
+        and np.allclose(numbers[:-1].sum(), numbers.iloc[-1])
+    ):
+        raise table.error(len(frame) - 1, named, "this row sums the others; delete it")
     frame.attrs["rows"] = table.rows
     return frame

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ class _Names:
         if cell == "":
             return -1
         name = cells.label(cell)
-        if name.casefold() not in self.index:
-            self.index[name.casefold()] = len(self.spellings)
+        key = unicodedata.normalize("NFKC", name).casefold()
+        if key not in self.index:
+            self.index[key] = len(self.spellings)
             self.spellings.append(name)
-        return self.index[name.casefold()]
+        return self.index[key]
 
     def labels(self) -> list[Any]:
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,8}", name) for name in self.spellings)

@@ -75,6 +75,14 @@ def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
     return int(number)
 
 
+def cast_floats(tree: Any, dtype: Any) -> Any:
+    """The pytree with JAX arrays for leaves, those that are floating-point in this type."""
+    arrays = jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, arrays
+    )
+
+
 def take(array: Array, index: Any) -> Array:
     """`array[index]` for indices known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -97,6 +105,11 @@ def patch(array: Array, good: Array) -> Array:
 
 
 patch.defjvp(lambda primals, tangents: (patch(*primals), tangents[0]))
+
+
+def spoil(array: Array, failed: Any) -> Array:
+    """NaN where `failed`. It is added, not selected, so that NaN derivatives get through too."""
+    return array + jnp.where(failed, jnp.full((), jnp.nan, array.dtype), 0)
 
 
 def inner(first: Array, second: Array) -> Array:

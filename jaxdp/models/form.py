@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import patch, pick, take, unit_roundoff
+from jaxdp.models.arrays import cast_floats, patch, pick, spoil, take, unit_roundoff
 from jaxdp.models.record import Record
 
 
@@ -45,7 +45,9 @@ class Form(Record):
         """
         totals = self.expect(jnp.ones(count))
         good = used & (totals > 0)
-        return Rescaled(self, jnp.where(good, 1 / jnp.where(good, totals, 1), 0)), totals
+        # Masking a NaN's row would hide it from the values, but not from their transpose.
+        form = jax.tree.map(lambda x: patch(x, x == x) if x.dtype.kind == "f" else x, self)
+        return Rescaled(form, jnp.where(good, 1 / jnp.where(good, totals, 1), 0)), totals
 
     def strays(self, count: int) -> Any:
         """The pairs `[S, A]` that can lead outside a space of `count` states."""
@@ -61,7 +63,7 @@ class Form(Record):
 
     def roughly(self) -> "Form":
         """A faster form whose float32 `expect` is right to about 1e-6. No bound rests on it."""
-        return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.kind == "f" else x, self)
+        return cast_floats(self, jnp.float32)
 
     def expect_at(self, values: Array, state: Array) -> Array:
         """`expect(values)[state]`, of shape `[A]`."""
@@ -222,7 +224,7 @@ def row_totals(add_up: Callable[[Callable[[Array], Array]], Array]) -> Array:
     """
     sums, negative = add_up(clipped), add_up(lambda x: jnp.minimum(lax.stop_gradient(x), 0))
     valid = (negative >= -64 * unit_roundoff(sums.dtype)) & (sums < jnp.inf)
-    return sums + jnp.where(valid, 0, jnp.full_like(sums, jnp.nan))
+    return spoil(sums, ~valid)
 
 
 def scaled(probabilities: Array, totals: Array, used: Array) -> Array:

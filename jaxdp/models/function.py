@@ -214,6 +214,10 @@ def tabulate_function(
     store: bool | None,
 ) -> tuple[Pairs, Facts, Space, Labels]:
     """The parts of `MDP.from_function`'s model."""
+    if not all(rule is None or callable(rule) for rule in (allowed, terminal)):
+        raise ValueError(
+            "from_function takes functions, allowed(state, action) and terminal(state)"
+        )
     space, dtype = Space.of(states), working_dtype()
     actions, events = _Choices(actions, "actions"), _Choices(events, "events")
     sizes = (space.size, actions.size, events.size)

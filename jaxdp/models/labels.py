@@ -32,11 +32,16 @@ class Labels(Record):
         elif not (isinstance(labels, jax.Array) or is_traced(labels)) and _is_text(labels):
             result = Labels(None, tuple(str(label) for label in labels))
         else:
-            result = Labels(as_array(labels, name), None)
+            numbers = as_array(labels, name)
+            result = Labels(numbers.astype(np.int32) if numbers.dtype == bool else numbers, None)
             if result.numbers.ndim not in (1, 2):
                 raise ValueError(f"{name} must be a count, or labels of shape [n] or [n, k]")
         if len(result) == 0:
             raise ValueError(f"{name} must not be empty")
+        ends = [labels[0], labels[-1]] if isinstance(labels, range) else result.numbers
+        integers = ends is not None and not is_traced(ends) and np.asarray(ends).dtype.kind != "f"
+        if integers and np.abs(np.asarray(ends, float)).max() >= 2**31:
+            raise ValueError(f"{name} is too large for 32-bit integers; use fewer, or floats")
         if distinct and not isinstance(labels, range) and not is_traced(result):
             found, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
             if counts.max() > 1:
@@ -70,16 +75,19 @@ class Labels(Record):
             offset = labels - self.fixed.start
             guess = offset if self.fixed.step == 1 else offset / self.fixed.step
             index = jnp.clip(jnp.round(guess), 0, len(self) - 1).astype(jnp.int32)
+            extent: Any = max(abs(self.fixed[0]), abs(self.fixed[-1]))
+            spacing: Any = abs(self.fixed.step)
         elif self.numbers.ndim == 2:
-            matches = _same(labels[..., None, :], self.numbers, self.numbers).all(-1)
+            matches = _same(labels[..., None, :], self.numbers, 0, 0).all(-1)
             return jnp.where(matches.any(-1), matches.argmax(-1), -1).astype(jnp.int32)
         else:
             order = jnp.argsort(self.numbers).astype(jnp.int32)
             ordered = take(self.numbers, order)
             midpoints = ordered[:-1] + (ordered[1:] - ordered[:-1]) / 2
             index = take(order, jnp.searchsorted(midpoints, labels, method="scan_unrolled"))
-        extent = len(self) if self.numbers is None else self.numbers
-        return jnp.where(_same(labels, self.at(index), extent), index, -1)
+            extent = jnp.abs(ordered).max()
+            spacing = jnp.diff(ordered).min() if len(self) > 1 else extent
+        return jnp.where(_same(labels, self.at(index), extent, spacing), index, -1)
 
     def describe(self, index: int) -> str:
         if self.fixed is not None:
@@ -94,11 +102,14 @@ def _is_text(labels: Any) -> bool:
     return np.ndim(labels) == 1 and any(isinstance(label, str) for label in np.asarray(labels)[:1])
 
 
-def _same(found: Array, known: Array, extent: Any) -> Array:
+def _same(found: Array, known: Array, extent: Any, spacing: Any) -> Array:
+    """Within the rounding of sums of labels, but never a real share of their spacing."""
     kind = jnp.result_type(found, known)
     if not jnp.issubdtype(kind, jnp.floating):
         return found == known
-    return jnp.abs(found - known) <= 8 * unit_roundoff(kind) * jnp.abs(extent).max()
+    rounding = 8 * unit_roundoff(kind)
+    within = jnp.maximum(rounding * jnp.abs(known), jnp.minimum(rounding * extent, spacing / 100))
+    return jnp.abs(found - known) <= within
 
 
 class Space(Record):

@@ -209,6 +209,10 @@ class MDP(Record):
     def __repr__(self) -> str:
         return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
 
+    def without_metrics(self) -> "MDP":
+        """For a compiled call, which would otherwise be handed their arrays for nothing."""
+        return self._with(lazy_metrics={})
+
     def check_single(self) -> None:
         """Raise `ValueError` if this is several models stacked along a leading axis."""
         batch = np.shape(self.facts.fault) or np.shape(self.discount)
@@ -216,10 +220,13 @@ class MDP(Record):
             raise ValueError(f"this is a stack of {batch} models; map over it with jax.vmap")
 
     def replace(self, **changes: Any) -> "MDP":
-        """A checked copy with some of the constructor's arguments changed."""
+        """A checked copy with another discount, rewards, metrics, or labels for the states or
+        actions. Anything else needs a new model, because what it would uncover is not kept."""
         self.check_single()
+        if others := changes.keys() - {"discount", "rewards", "metrics", "states", "actions"}:
+            raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
         stale = self.dtype != working_dtype() and isinstance(self.pairs, Table)
-        if changes.keys() <= {"discount", "states", "actions", "metrics"} and not stale:
+        if "rewards" not in changes and not stale:
             mdp = object.__new__(MDP)
             mdp._assemble(
                 self.pairs,

@@ -13,9 +13,11 @@ from jax import Array, lax
 from jaxdp.models.arrays import (
     as_array,
     as_floats,
+    cast_floats,
     is_traced,
     patch,
     reduce_actions,
+    spoil,
     unit_roundoff,
     working_dtype,
 )
@@ -64,7 +66,8 @@ class Facts(Record):
 
 def row_tolerance(terms: Any, *given: Any) -> Any:
     """How far from 1 a row may sum, given the precision that it came in."""
-    kinds = [leaf.dtype for leaf in jax.tree.leaves(given) if leaf.dtype.kind == "f"]
+    kinds = [jnp.result_type(leaf) for leaf in jax.tree.leaves(given)]
+    kinds = [kind for kind in kinds if jnp.issubdtype(kind, jnp.floating)]
     roundoff = max(map(unit_roundoff, [working_dtype(), *kinds]))
     return jnp.clip(terms * roundoff, ROW_TOLERANCE, 1e-3)
 
@@ -72,7 +75,7 @@ def row_tolerance(terms: Any, *given: Any) -> Any:
 def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
     """Check and normalise some rows of a model with `count` states."""
     dtype = working_dtype()
-    form = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, _arrays(raw.form))
+    form = cast_floats(raw.form, dtype)
     rewards = jnp.asarray(raw.rewards, dtype)
     if rewards.ndim == 1:
         rewards = jnp.broadcast_to(rewards[:, None], form.shape)
@@ -96,13 +99,13 @@ def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
     if raw.terminal is not None:
         worth = jnp.broadcast_to(jnp.asarray(raw.terminal_values, dtype), live.shape)[None]
         final = ~live[None] & (offered | ~offered.any(0, keepdims=True))
-        rewards = jnp.where(final, worth + jnp.where(worth == -jnp.inf, jnp.nan, 0), rewards)
+        rewards = jnp.where(final, spoil(worth, worth == -jnp.inf), rewards)
 
     # Reducing these before they become statuses keeps the pass over the pairs vectorised.
     miss = jnp.where(strays, jnp.inf, jnp.abs(totals - 1))
     signs = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
     worst = reduce_actions(signs, (-np.inf, 0), lambda a, b: tuple(map(lax.max, a, b)))
-    tolerance = row_tolerance(form.terms, _arrays(raw.form))
+    tolerance = row_tolerance(form.terms, raw.form)
 
     def status(reward: Array, miss: Array) -> Array:
         found = flag(reward == -jnp.inf, Status.NO_ACTION)
@@ -113,10 +116,6 @@ def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
 
     table = Table(raw.terminal, patch(rewards, rewards < jnp.inf), form)
     return table, Findings(status(*worst), status(*signs), totals, cancelled)
-
-
-def _arrays(form: Form) -> Form:
-    return jax.tree.map(jnp.asarray, form)
 
 
 def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
@@ -130,7 +129,7 @@ def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
     def possible(kind: Array) -> Array:
         return form.average(kind.astype(rewards.dtype)) > 0
 
-    mean += jnp.where(possible(~(rewards < jnp.inf)), jnp.nan, 0)
+    mean = spoil(mean, possible(~(rewards < jnp.inf)))
     return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), 2 * cancelled.T
 
 

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxdp.models.arrays import patch, spoil
 from jaxdp.models.mdp import MDP
 from jaxdp.solvers import arguments
+from jaxdp.solvers.average import solve_average
 from jaxdp.solvers.bellman import Bellman
-from jaxdp.solvers.solution import Solution
+from jaxdp.solvers.solution import Solution, exponentials
 
 
 def q_values(mdp: MDP, solution: Any) -> Array:
@@ -24,7 +26,7 @@ def q_values(mdp: MDP, solution: Any) -> Array:
     timed = isinstance(solution, Solution) and values.shape != solution.policy.shape
     if values.shape[timed:] != mdp.shape:
         raise ValueError(f"the values have shape {values.shape}, but the states have {mdp.shape}")
-    return _q_values(mdp._with(lazy_metrics={}), values, gain)
+    return _q_values(mdp.without_metrics(), values, gain)
 
 
 @jax.jit
@@ -33,23 +35,32 @@ def _q_values(mdp: MDP, values: Array, gain: Array | None) -> Array:
         return jax.lax.map(lambda later: _q_values(mdp, later, gain), values[1:])
     bellman = Bellman.of(mdp, discount=None if gain is None else 1)
     flat = values.ravel().astype(mdp.dtype)
-    table = bellman.pairs.map(lambda table: bellman.action_values(table, flat))
+    finite = patch(flat, ~jnp.isnan(flat))
+    table = bellman.pairs.map(lambda table: bellman.action_values(table, finite))
     failed = jnp.isnan(flat).any() | (mdp.facts.fault != 0)
-    table += jnp.where(failed, jnp.nan, 0) - (0 if gain is None else gain)
+    table = spoil(table - (0 if gain is None else gain), failed)
     return table.T.reshape(*mdp.shape, -1)
 
 
-def optimal_actions(mdp: MDP, solution: Solution, tol: Any = None) -> Array:
+def optimal_actions(mdp: MDP, solution: Any, tol: Any = None) -> Array:
     """A mask of the actions whose value is within `tol` of the best; all False after a failure.
 
     By default `tol` is what the error bound cannot tell apart, so no truly optimal action is left
-    out. At discount 1, a policy drawn from these may still sit in a tied loop.
+    out. For plain values it is their rounding. Relative values have no bound, so they are refined
+    as far as rounding allows, with a wide margin. At discount 1, a policy drawn from these
+    actions may still sit in a tied loop.
     """
-    table = q_values(mdp, solution)
-    tol = arguments.as_amount(tol, "tol")
+    table, tol = q_values(mdp, solution), arguments.as_amount(tol, "tol")
+    values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)
+    bellman, size = Bellman.of(mdp, discount=1), jnp.abs(values).max()
+    bound = getattr(solution, "error_bound", 0)
+    if getattr(solution, "gain", None) is not None and solution.log_probabilities is None:
+        start = jnp.nan_to_num(values)
+        refined = solve_average(mdp, tol=0, max_steps=30, initial_values=start, strict=False)
+        table = spoil(q_values(mdp, refined), jnp.isnan(size))
+        bound = refined.error_bound * bellman.roundoff**-0.25
     if tol is None:
-        size = jnp.abs(solution.values).max()
-        tol = 2 * (solution.error_bound + Bellman.of(mdp, discount=1).rounding(size, size))
+        tol = 2 * (bound + bellman.rounding(size, size))
     return (table >= table.max(-1, keepdims=True) - tol) & (table > -jnp.inf)
 
 
@@ -63,4 +74,4 @@ def action_probabilities(mdp: MDP, solution: Solution, log: bool = False) -> Arr
     wanted = (*mdp.shape, mdp.num_actions)
     if logs.shape[-len(wanted) :] != wanted:
         raise ValueError(f"the solution is for states and actions {logs.shape}, not {wanted}")
-    return logs if log else jnp.exp(logs)
+    return logs if log else exponentials(logs)

@@ -73,7 +73,7 @@ def as_values(value: Any, name: str, mdp: MDP) -> Array | None:
 
 def as_request(mdp: MDP, tol: Any, max_steps: Any, values: Any, policy: Any) -> tuple[MDP, Request]:
     """The model as a solver needs it, and the caller's options."""
-    model = mdp._with(lazy_metrics={})
+    model = mdp.without_metrics()
     request = Request(
         as_amount(tol, "tol"), as_max_steps(max_steps), as_values(values, "initial_values", mdp)
     )

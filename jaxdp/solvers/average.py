@@ -53,7 +53,7 @@ def _solve(mdp: MDP, method: Method, request: Request, temperature: Any, strict:
     bellman = Bellman.of(mdp, temperature, discount=1)
     fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
     answer = one_by_one_on_cpu(_find, bellman, request, fault, method)
-    values, gain, logs = differentiable(bellman, answer, average=True)
+    values, gain, logs = differentiable(bellman, answer, "average")
     return publish(
         mdp,
         strict,
@@ -75,7 +75,6 @@ def _find(bellman: Bellman, request: Request, fault: Array, method: Method) -> A
         centred=centred,
         policy=end.backup.policy,
         log_probabilities=end.backup.log_probabilities,
-        resting=jnp.zeros(centred.shape, bool),
         gain=end.residual.middle,
         bound=end.bound,
         status=end.status,
@@ -96,7 +95,10 @@ class Average(Criterion):
     def bound(self, residual: Residual) -> Bound:
         gain, safety = jnp.abs(residual.middle), 1 + 8 * self.bellman.roundoff
         floor = residual.rounding + residual.gap / 2 + 2 * self.bellman.roundoff * gain
-        return Bound(safety / 2, safety * floor, jnp.maximum(gain, self._reward_size))
+        # A gain near 0 is measured against the rewards, but one huge reward must not excuse much.
+        size = jnp.maximum(gain, jnp.minimum(self._reward_size, 100 * gain))
+        size = jnp.where(gain <= residual.span / 2 + floor, self._reward_size, size)
+        return Bound(safety / 2, safety * floor, size)
 
     def leak(self, standstills: Array) -> Array:
         """A policy with several closed classes has no single gain. A trace of discounting gives

@@ -20,39 +20,49 @@ from jaxdp.solvers.batching import one_by_one_on_cpu, with_constants
 from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.discounted import Answer
 from jaxdp.solvers.linear import Operator
+from jaxdp.solvers.reachability import never_left
 
 T = TypeVar("T")
 
 
 def differentiable(
-    bellman: Bellman, answer: Answer, average: bool = False
+    bellman: Bellman, answer: Answer, discounts: str
 ) -> tuple[Array, Array, Array | None]:
-    """The answer's values, gain and log-probabilities, with their derivatives."""
+    """The answer's values, gain and log-probabilities, with their derivatives.
+
+    `discounts` is "average", or what `discounts_of` says.
+    """
     results = answer.values, answer.gain, answer.log_probabilities
-    equation = functools.partial(_optimality, average)
+    equation = functools.partial(_optimality, discounts)
     # An iterate that is returned unconverged is no root, so it has no derivative either.
     return differentiate_as(equation, answer.status == 0, results, bellman, answer)
 
 
-def _optimality(average: bool, bellman: Bellman, answer: Answer) -> tuple[Any, ...]:
+def _optimality(discounts: str, bellman: Bellman, answer: Answer) -> tuple[Any, ...]:
     """The results as a function of the model.
 
     The unknown is `y = V - discount * mean(V)`. Its equation lacks the eigenvalue that makes
     `V`'s singular at discount 1, and `mean(y)` is the reward a step.
     """
-    discount = bellman.discount
+    discount, average = bellman.discount, discounts == "average"
     closed = bellman.closed & (average or discount < 1)
     weight = jnp.where(closed, discount, 0)
     if bellman.temperature is None:
         chain = bellman.chain(answer.policy)
         rewards = chain.rewards()
 
+    # At discount 1, states that loop for ever at zero reward have no equation; they stay at 0.
+    looping: Any = False
+    if discounts in ("one", "any"):
+        followed = lax.stop_gradient(bellman.chain(answer.policy, answer.log_probabilities))
+        looping = never_left(followed.pairs, bellman.dtype, lax.stop_gradient(discount) == 1)
+
     def backup(y: Array) -> Array:
         if bellman.temperature is None:
             backed_up = rewards + discount * chain.expect(y)
         else:
             backed_up = bellman.backup(y).values
-        return jnp.where(answer.resting, 0, backed_up) - weight * y.mean()
+        return jnp.where(looping, 0, backed_up) - weight * y.mean()
 
     level = answer.gain if average else lax.stop_gradient(1 - discount) * answer.values.mean()
     y = root(

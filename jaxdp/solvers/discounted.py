@@ -18,8 +18,6 @@ class Answer(NamedTuple):
     centred: Array
     policy: Array
     log_probabilities: Array | None
-    #: `[S]`: at discount 1, the states where the policy earns nothing for ever.
-    resting: Array
     gain: Array
     bound: Array
     status: Array
@@ -39,7 +37,6 @@ def solve_discounted(bellman: Bellman, request: Request, fault: Array, method: M
         centred=centred,
         policy=end.backup.policy,
         log_probabilities=end.backup.log_probabilities,
-        resting=jnp.zeros(values.shape, bool),
         gain=jnp.zeros_like(end.bound),
         bound=end.bound,
         status=end.status,

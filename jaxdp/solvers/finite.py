@@ -45,7 +45,7 @@ def solve_finite(
         arguments.as_amount(tol, "tol"),
         values=arguments.as_values(final_values, "final_values", mdp),
     )
-    solution = _solve(mdp._with(lazy_metrics={}), request, temperature, horizon, strict)
+    solution = _solve(mdp.without_metrics(), request, temperature, horizon, strict)
     if strict:
         raise_on_failure(solution.status, mdp.space, solution)
     return solution
@@ -58,7 +58,9 @@ def _solve(mdp: MDP, request: Request, temperature: Any, horizon: int, strict: b
     inputs: Any = bellman, request.values
     values, logs, policy, bound, size = _induct(horizon, *lax.stop_gradient(inputs))
 
-    status = flag(bound <= request.tolerance(size), Status.CONVERGED, request.at_floor(bound, size))
+    status = flag(
+        bound <= request.tolerance(size), Status.CONVERGED, request.at_floor(bound, size, bellman)
+    )
     status = jnp.where(fault != 0, fault, flag(~jnp.isfinite(size), Status.OVERFLOW, status))
     values, logs = differentiate_as(
         lambda inputs, _: _induct(horizon, *inputs)[:2], status == 0, (values, logs), inputs

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm, whole
+from jaxdp.models.arrays import norm, spoil, whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import arguments, linear
 from jaxdp.solvers.bellman import REST, Bellman
+from jaxdp.solvers.derivatives import differentiable
 from jaxdp.solvers.loop import Method, Request
 from jaxdp.solvers.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxdp.solvers.reachability import free_loops, lead_to_the_end
@@ -73,7 +74,7 @@ def _history(
     policy = bellman.backup(request.values).policy if request.policy is None else request.policy
     if isinstance(method, PolicyIteration):
         if request.policy is None and request.values is None and discounts != "below one":
-            policy = jnp.where(bellman.discount == 1, _ending_policy(bellman), policy)
+            policy = jnp.where(bellman.discount == 1, _first_policy_that_ends(bellman), policy)
         values, policies, statuses = _policy_iteration(mdp, policy, first, steps, discounts)
     else:
         values, policies = _value_iteration(bellman, method, values, policy, steps)
@@ -81,13 +82,13 @@ def _history(
     status = jnp.where(status != 0, status, statuses)
     shape = (steps + 1, *mdp.shape)
     return History(
-        jnp.where(status == 0, values, jnp.nan).reshape(shape),
+        spoil(values, status != 0).reshape(shape),
         jnp.where(status == 0, policies, -1).reshape(shape),
         status,
     )
 
 
-def _ending_policy(bellman: Bellman) -> Array:
+def _first_policy_that_ends(bellman: Bellman) -> Array:
     """At discount 1 the greedy policy may never end, and then it has no values."""
     may_rest, resting = free_loops(bellman, True)
     policy, _ = lead_to_the_end(bellman, jnp.full_like(resting, REST), may_rest, True)
@@ -121,7 +122,8 @@ def _policy_iteration(
     def step(policy: Array, index: Array) -> tuple[Array, Any]:
         chain = bellman._with(pairs=bellman.pairs.under(policy))
         answer = find_answer(chain, Request(), mdp.facts.fault, PolicyIteration(), discounts)
-        values, centred, status = answer.values, answer.centred, answer.status
+        values = differentiable(chain, answer, discounts)[0]
+        centred, status = answer.centred, answer.status
         if first is not None:
             values = jnp.where(index == 0, first.values.ravel(), values)
             centred = jnp.where(index == 0, values, centred)

@@ -174,27 +174,28 @@ def solve(
     relative: Any = 0,
     damping: Any = 1,
     active: Any = True,
+    measure: Callable[[Array], Array] = norm,
 ) -> tuple[Array, Array, Array]:
-    """Solve to a residual of `relative * |b|`, or as far as rounding allows.
+    """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
     Returns the solution, whether it got there, and the operator applications spent.
     """
-    roundoff, scale = unit_roundoff(b.dtype), norm(b)
+    roundoff, scale = unit_roundoff(b.dtype), measure(b)
 
     def floor(x: Array) -> Array:
-        return 2 * roundoff * (norm(x) + scale)
+        return 2 * roundoff * (measure(x) + scale)
 
     def going(r: _Refinement) -> Array:
         return r.going & (r.size > jnp.maximum(relative * scale, floor(r.x)))
 
     def refine(r: _Refinement) -> _Refinement:
-        target = jnp.maximum(relative * scale, floor(r.x)) / 2
+        target = jnp.maximum(relative * scale, floor(r.x)) / r.size * norm(r.residual) / 2
         change, effort, work = improve(operator, r.residual, target, r.effort, True, damping)
         if b.size <= DIRECT_LIMIT:
             change = when(effort.stuck, lambda x: direct(operator, r.residual, x), change)
         x = r.x + change
         residual = b + operator(x) - x
-        size = norm(residual)
+        size = measure(residual)
         # A one-way flow needs as many steps as it has states before its residual falls at all.
         may_try_harder = (PLAIN_STEPS << r.effort.level) < min(4 * b.size + 500, 2**17)
         slow = may_try_harder & (size > 64 * floor(x))
@@ -206,7 +207,7 @@ def solve(
     x = jnp.zeros_like(b) if guess is None else guess
     residual = b if guess is None else b + operator(x) - x
     start = _Refinement(
-        x, residual, norm(residual), Effort.fresh(), jnp.array(active), jnp.int32(0)
+        x, residual, measure(residual), Effort.fresh(), jnp.array(active), jnp.int32(0)
     )
     end = lax.while_loop(going, refine, start)
     reached = end.size <= jnp.maximum(relative * scale, 64 * floor(end.x))

@@ -36,8 +36,11 @@ class Request(NamedTuple):
     def tolerance(self, size: Array) -> Array:
         return DEFAULT_TOLERANCE * jnp.minimum(1, size) if self.tol is None else self.tol
 
-    def at_floor(self, bound: Array, size: Array) -> Array:
+    def at_floor(self, bound: Array, size: Array, bellman: Bellman) -> Array:
         """The status of a solve that rounding stopped short of its tolerance."""
+        if bellman.facts.cancelled is not None:
+            # A fair game is worth 0, so its stakes set the scale.
+            size = jnp.where(size <= bound, jnp.maximum(size, bellman.facts.cancelled), size)
         return flag(self.tol is not None or ~(bound <= WORST_PRECISION * size), Status.PRECISION)
 
     def exhausted(self, steps: Array, work: Any = 0) -> Array:
@@ -115,7 +118,7 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
         at_floor = (in_noise & (r.gap <= r.rounding)) | criterion.stalled(r, idle)
 
         status = flag(request.exhausted(steps, work), Status.MAX_STEPS, RUNNING)
-        status = jnp.where(at_floor, request.at_floor(bound, size), status)
+        status = jnp.where(at_floor, request.at_floor(bound, size, bellman), status)
         status = flag(~jnp.isfinite(r.span + size), Status.OVERFLOW, status)
         status = flag((bound <= tolerance) & (bound < jnp.inf), Status.CONVERGED, status)
         noise = 2 * bellman.roundoff * jnp.maximum(-r.bottom, r.top)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.pairs import Table
+from jaxdp.models.pairs import Pairs, Table
 from jaxdp.solvers.bellman import Bellman, Chain
 
 
@@ -29,6 +30,31 @@ def ends_at_once(chain: Chain) -> Array:
     """The states `[S]` whose next step may be the last."""
     ends = chain.pairs.map(lambda table: table.ending()[0] > 0)
     return ends if chain.resting is None else ends | chain.resting
+
+
+def class_anchors(chain: Pairs, rank: Array, end: float, active: Any) -> Array:
+    """The mask `[S]` of each closed class's state of highest `rank[S]`; ranks are distinct.
+
+    With `end` at -inf a terminal state is a class; at +inf, nothing that can end is in one.
+    """
+
+    def greatest_within_reach(marks: Array) -> Array:
+        def spread(marks: Array) -> Array:
+            return jnp.maximum(marks, chain.map(lambda table: table.largest(marks, end)[0]))
+
+        return settle(spread, marks, active)
+
+    top = greatest_within_reach(rank)
+    # A transient state can reach a class whose top is lower than its own.
+    return active & (rank == top) & (greatest_within_reach(-top) == -top)
+
+
+def never_left(chain: Pairs, dtype: Any, active: Any) -> Array:
+    """The states `[S]` of the chain's closed classes, where the episode goes on for ever."""
+    rank = jnp.arange(chain.shape[0], dtype=dtype)
+    push = jax.vjp(chain.follow, rank)[1]
+    anchors = class_anchors(chain, rank, jnp.inf, active)
+    return settle(lambda found: found | (push(found.astype(dtype))[0] > 0), anchors, anchors.any())
 
 
 def free_loops(bellman: Bellman, active: Any) -> tuple[Array, Array]:

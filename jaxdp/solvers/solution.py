@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import is_traced
+from jaxdp.models.arrays import is_traced, patch, spoil
 from jaxdp.models.labels import Space
 from jaxdp.models.mdp import MDP
 from jaxdp.models.record import Record, static
@@ -52,7 +52,7 @@ class Solution(Record):
 
     @property
     def probabilities(self) -> Array | None:
-        return None if self.log_probabilities is None else jnp.exp(self.log_probabilities)
+        return None if self.log_probabilities is None else exponentials(self.log_probabilities)
 
     def __repr__(self) -> str:
         status: Any = self.status
@@ -62,6 +62,11 @@ class Solution(Record):
             f"Solution(status={status}, error_bound={self.error_bound}, steps={self.steps}, "
             f"shape={np.shape(self.values)})"
         )
+
+
+def exponentials(logs: Array) -> Array:
+    """`exp`, with no NaN in the gradient of a failed member that is masked out."""
+    return spoil(jnp.exp(patch(logs, ~jnp.isnan(logs))), jnp.isnan(logs))
 
 
 def usable(status: Array, strict: bool) -> Array:
@@ -90,8 +95,7 @@ def publish(
 
     def blanked(array: Array) -> Array:
         if array.dtype.kind == "f":
-            # Added, not selected, so that the NaN derivatives get through as well.
-            return array + jnp.where(shown, 0, jnp.full((), jnp.nan, array.dtype))
+            return spoil(array, ~shown)
         return jnp.where(shown, array, jnp.iinfo(array.dtype).min)
 
     action = None

@@ -66,7 +66,7 @@ def evaluate(mdp: MDP, policy: Any, method: Method | None = None, **options: Any
     arguments.check_model(mdp)
     chain, choice = mdp.follow(policy)
     solution = solve(chain, method, **options)
-    return _with_policy(mdp._with(lazy_metrics={}), solution, choice, options.get("strict", True))
+    return _with_policy(mdp.without_metrics(), solution, choice, options.get("strict", True))
 
 
 @functools.partial(jax.jit, static_argnames="strict")
@@ -102,7 +102,7 @@ def _solve(
     bellman = Bellman.of(mdp, temperature)
     fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
     answer = find_answer(bellman, request, fault, method, discounts)
-    values, _, logs = differentiable(bellman, answer)
+    values, _, logs = differentiable(bellman, answer, discounts)
     return publish(
         mdp,
         strict,

@@ -75,7 +75,7 @@ def solve_total(bellman: Bellman, request: Request, fault: Array, method: Method
     width = jnp.maximum(upper - values, values - lower).max()
     bound = jnp.where(enclosed, width * (1 + 4 * bellman.roundoff), jnp.inf)
 
-    status = jnp.where(enclosed, request.at_floor(bound, size), Status.UNCERTIFIED.value)
+    status = jnp.where(enclosed, request.at_floor(bound, size, bellman), Status.UNCERTIFIED.value)
     status = jnp.where(end.status != 0, end.status, status)
     status = flag(enclosed & (bound <= request.tolerance(size)), Status.CONVERGED, status)
     return Answer(
@@ -83,7 +83,6 @@ def solve_total(bellman: Bellman, request: Request, fault: Array, method: Method
         centred=values,
         policy=jnp.where(resting, resting_actions, final.policy),
         log_probabilities=final.log_probabilities,
-        resting=resting if bellman.pairs.terminal is None else resting & ~bellman.pairs.terminal,
         gain=jnp.zeros_like(bound),
         bound=bound,
         status=status,

@@ -28,6 +28,11 @@ def test_any_optax_optimiser():
     np.testing.assert_allclose(result.params, [1, 2], atol=1e-5)
 
 
+def test_a_parameter_of_a_far_larger_scale():
+    result = fit(lambda x: (x[0] - 1) ** 2 + (x[1] / 1e9 - 1) ** 2, jnp.zeros(2))
+    assert result.converged == (result.loss < 1e-6)
+
+
 def test_a_kink_converges():
     result = fit(lambda x: jnp.abs(x - 0.3) + 1, 2.0)
     assert result.converged

@@ -83,6 +83,23 @@ def test_barely_linked_parts_are_right_or_refused():
             jaxdp.stationary(chain(linked(1e-20)), 0, start)
 
 
+def queue(states, up):
+    successors = np.clip(np.arange(states)[:, None, None] + np.array([1, -1]), 0, states - 1)
+    return MDP(
+        Sparse(successors, np.broadcast_to([up, 1 - up], successors.shape)), np.arange(states)
+    )
+
+
+def test_a_long_tail_in_float32_is_right_or_refused(float32):
+    assert jaxdp.long_run(queue(100, 0.3), 0)["reward"] == pytest.approx(0.75, abs=1e-4)
+    with pytest.raises(SolveError, match="use float64"):
+        jaxdp.long_run(queue(3000, 0.3), 0)
+
+
+def test_a_start_changes_nothing_in_one_slow_class():
+    assert jaxdp.long_run(queue(3000, 0.5), 0, start=0)["reward"] == pytest.approx(1499.5)
+
+
 def test_episodes():
     mdp = grid_4x3(discount=0.9)
     solution = jaxdp.solve(mdp)

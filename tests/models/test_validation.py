@@ -57,6 +57,10 @@ def test_long_float32_rows_get_more_room():
         (lambda: MDP(Factored([[0], [2]], [np.eye(2)]), [0, 0]), "state 1, action 0: a successor"),
         (lambda: MDP(Factored([[0], [1]], [[[1, 0], [0.5, 0]]]), [0, 0]), "state 1, .* sum to 0.5"),
         (lambda: jaxdp.solve(MDP(P, R)), "no discount"),
+        (lambda: MDP(P, R).replace(allowed=R > 0), "build a new MDP"),
+        (lambda: MDP(P, R, actions=[1, 2, 3 * 10**9]), "32-bit"),
+        (lambda: MDP(P, R, actions=[1e-7, 1e-6, 1e9]).action_index(4e-7), "unknown action"),
+        (lambda: MDP(Factored([[0]] * 2, [jnp.bfloat16([[0.1, 0.9]] * 2)]), [0, 1]), "sum to"),
     ],
 )
 def test_bad_models_are_named(make, message):

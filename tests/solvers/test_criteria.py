@@ -55,6 +55,25 @@ def test_a_barely_better_class_is_worth_a_costly_move():
     assert solution.policy.tolist() == [1, 0]
 
 
+def test_a_fair_game_is_worth_nothing():
+    mdp = MDP(jaxdp.Sparse([[[0, 0]]], [[[0.5, 0.5]]]), [[[1.0, -1.0]]], 0.9)
+    for solution in (jaxdp.solve(mdp), jaxdp.solve_finite(mdp, 3), jaxdp.solve_average(mdp)):
+        assert_certified(solution, np.zeros(solution.values.shape), tol=1e-12)
+
+
+def test_one_huge_reward_does_not_hide_different_gains(float32):
+    with pytest.raises(SolveError):
+        jaxdp.solve_average(MDP(np.eye(3)[[0, 1, 0]][:, None], [1, 1.5, -1e6]))
+
+
+def test_tied_actions_under_the_average_criterion():
+    slow = 0.999 * np.eye(12)[:, None] + 0.001 * P
+    bias = np.random.default_rng(0).normal(size=12)
+    mdp = MDP(slow, 2 + bias[:, None] - slow @ bias - [0, 0, 1e-5])
+    best = jaxdp.optimal_actions(mdp, jaxdp.solve_average(mdp, METHODS["value"]))
+    assert best.tolist() == [[True, True, False]] * 12
+
+
 def test_an_ended_episode_gains_nothing():
     terminal = np.arange(12) == 0
     solution = jaxdp.solve_average(MDP(P, R - 5, terminal=terminal, terminal_values=9.0))

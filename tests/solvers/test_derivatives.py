@@ -154,6 +154,48 @@ def test_a_failure_has_nan_derivatives_but_can_be_masked():
     assert np.isnan(forward).tolist() == [False, True, True]
 
 
+def test_rewards_of_zero_at_discount_1():
+    # 0 -> 1 -> the terminal 2; and 3 -> 4, which loops.
+    successors = np.array([1, 2, 2, 4, 4]).reshape(5, 1, 1)
+
+    def total(rewards, worth):
+        form = jaxdp.Sparse(successors, np.ones((5, 1, 1)))
+        values = jaxdp.solve(
+            MDP(form, rewards, 1, terminal=np.arange(5) == 2, terminal_values=worth)
+        ).values
+        return values[0] + values[3]
+
+    by_reward, by_worth = jax.jit(jax.grad(total, (0, 1)))(np.zeros(5), 0.0)
+    np.testing.assert_allclose([*by_reward, by_worth], [1, 1, 0, 1, 0, 1], atol=1e-9)
+
+
+def test_what_follows_from_a_failure_can_be_masked_too():
+    P, R = oracles.random_model(0, forbid=0)
+
+    def figures(x, bonus):
+        mdp = MDP(P, x[0] * R + bonus, x[1], continuing=True)
+        solution = jaxdp.solve(mdp, jaxdp.ValueIteration(), temperature=1.0)
+        chance = jaxdp.action_probabilities(mdp, solution)[0, 0]
+        return (
+            chance + jaxdp.q_values(mdp, solution)[0, 0] + jaxdp.long_run(mdp, solution)["reward"]
+        )
+
+    slope = jax.jit(jax.grad(lambda x, bonuses: jax.vmap(figures, (None, 0))(x, bonuses)[0]))
+    x = np.array([1.0, 0.9])
+    np.testing.assert_allclose(
+        slope(x, np.array([0, np.nan])), slope(x, np.zeros(2)), equal_nan=False
+    )
+
+
+def test_the_history_of_policy_iteration():
+    P, R = oracles.random_model(0, forbid=0)
+
+    def value(scale):
+        return jaxdp.history(MDP(P, scale * R, 0.9), jaxdp.PolicyIteration(), 2).values[-1, 0]
+
+    np.testing.assert_allclose(*jax.jit(jax.value_and_grad(value))(1.0))
+
+
 def test_memory_does_not_grow_with_the_steps():
     P, R = oracles.random_model(0)
 
