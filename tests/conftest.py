@@ -1,10 +1,27 @@
 import json
+import os
 from pathlib import Path
 
 import jax
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+#: A GPU machine may lack these. Their tests are then skipped, but never in CI.
+DISPENSABLE = {"quantecon", "gymnasium", "openpyxl", "zarr"}
+
+# Some tests start further processes, which must find room on a GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if error.name not in DISPENSABLE or os.environ.get("CI"):
+            raise
+        pytest.skip(f"{error.name} is not installed")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """The commands, their options, and one-line errors."""
 
 import contextlib
+import gc
 import inspect
 import sys
 from collections.abc import Iterator
@@ -207,6 +208,9 @@ def problems() -> None:
 
 def main() -> None:
     """The program. Unlike the library, it keeps compiled code in the user's cache folder."""
+    # Tables and traces make millions of objects and few cycles; looking for those takes seconds.
+    gc.freeze()
+    gc.set_threshold(200_000)
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_dir("jaxdp", ensure_exists=True)

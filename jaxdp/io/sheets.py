@@ -170,12 +170,11 @@ def _write_workbook(path: Path, columns: dict[str, list[Any]]) -> None:
     for column, name in enumerate(columns):
         sheet.set_column(column, column, max(len(name) + 2, 12))
         sheet.write_string(0, column, name, bold)
+    writers = {float: sheet.write_number, int: sheet.write_number, bool: sheet.write_boolean}
     for row, cells in enumerate(zip(*columns.values(), strict=True), 1):
         for column, cell in enumerate(cells):
-            if isinstance(cell, bool):
-                sheet.write_boolean(row, column, cell)
-            elif not isinstance(cell, str) and math.isfinite(cell):
-                sheet.write_number(row, column, cell)
+            if type(cell) in writers and math.isfinite(cell):
+                writers[type(cell)](row, column, cell)
             elif cell and cell == cell:
                 sheet.write_string(row, column, str(cell))
     try:

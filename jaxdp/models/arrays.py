@@ -11,6 +11,7 @@ from jax import Array, lax
 #: The default on a GPU is TF32, whose rounding the error bounds do not cover.
 HIGHEST = lax.Precision.HIGHEST
 _GROUP = 11
+_PLAIN = (float, int, np.ndarray, np.generic, type(None))
 
 
 def on_cpu() -> bool:
@@ -29,12 +30,14 @@ def unit_roundoff(dtype: Any) -> float:
 
 
 def is_traced(tree: Any) -> bool:
+    if isinstance(tree, _PLAIN):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_array(value: Any, name: str) -> Any:
     """A numeric array. Concrete input stays concrete, also inside `jit`."""
-    if isinstance(value, jax.Array):
+    if not isinstance(value, _PLAIN) and isinstance(value, jax.Array):
         return value
     try:
         array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
@@ -135,20 +138,27 @@ def reduce_together(
     )
 
 
-def reduce_actions(tables: tuple[Array, ...], starts: tuple[Any, ...], combine: Any) -> Any:
-    """`lax.reduce` over the first axis of tables `[A, S]`, which XLA then never stores.
+def in_groups(table: Array, fill: Any) -> Array:
+    """A table `[A, S]` as `[groups, actions, S]`, padded with `fill`, for `reduce_groups`.
 
     On a CPU only a short reduction is unrolled and so vectorised over the states, which is five
-    times as fast. A long one is done in groups.
+    times as fast.
     """
-    starts = tuple(np.array(start, x.dtype) for start, x in zip(starts, tables, strict=True))
-    while (count := len(tables[0])) > _GROUP and on_cpu():
+    count = size = len(table)
+    if count > _GROUP and on_cpu():
         size = min(range(_GROUP, 5, -1), key=lambda size: -count % size)
-        padding = [(0, -count % size, 0), (0, 0, 0)]
-        padded = (lax.pad(x, start, padding) for x, start in zip(tables, starts, strict=True))
-        groups = tuple(x.reshape(-1, size, x.shape[1]) for x in padded)
-        tables = tuple(lax.reduce(groups, starts, combine, (1,)))
-    return lax.reduce(tables, starts, combine, (0,))
+    if count % size:
+        table = lax.pad(table, np.array(fill, table.dtype), [(0, -count % size, 0), (0, 0, 0)])
+    return table.reshape(-1, size, table.shape[1])
+
+
+def reduce_groups(tables: tuple[Array, ...], starts: tuple[Any, ...], combine: Any) -> Any:
+    """`lax.reduce` over the actions of grouped tables, which XLA then never stores; each `[S]`."""
+    starts = tuple(np.array(start, x.dtype) for start, x in zip(starts, tables, strict=True))
+    if len(tables[0]) == 1:
+        return lax.reduce(tuple(x[0] for x in tables), starts, combine, (0,))
+    reduced = lax.reduce(tables, starts, combine, (1,))
+    return reduce_groups(tuple(map(in_groups, reduced, starts)), starts, combine)
 
 
 def norm(vector: Array) -> Array:

@@ -233,6 +233,7 @@ def scaled(probabilities: Array, totals: Array, used: Array) -> Array:
     return patch(jnp.where(used, clipped(probabilities), 0), good) / jnp.where(good, totals, 1)
 
 
+@jax.jit
 def normalise_rows(probabilities: Array, used: Array) -> tuple[Array, Array]:
     """`Form.normalised` for probabilities whose last axis is the row."""
     totals = row_totals(lambda function: function(probabilities).sum(-1))

@@ -14,9 +14,10 @@ from jaxdp.models.arrays import (
     as_array,
     as_floats,
     cast_floats,
+    in_groups,
     is_traced,
     patch,
-    reduce_actions,
+    reduce_groups,
     spoil,
     unit_roundoff,
     working_dtype,
@@ -104,7 +105,11 @@ def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
     # Reducing these before they become statuses keeps the pass over the pairs vectorised.
     miss = jnp.where(strays, jnp.inf, jnp.abs(totals - 1))
     signs = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
-    worst = reduce_actions(signs, (-np.inf, 0), lambda a, b: tuple(map(lax.max, a, b)))
+    worst = reduce_groups(
+        tuple(map(in_groups, signs, (-np.inf, 0))),
+        (-np.inf, 0),
+        lambda a, b: tuple(map(lax.max, a, b)),
+    )
     tolerance = row_tolerance(form.terms, raw.form)
 
     def status(reward: Array, miss: Array) -> Array:

@@ -150,8 +150,11 @@ class _Fleet(Record):
         """`[A, S]` from each lot's `[A, cars]`."""
         shape = (len(by_lot[0]), *self.shape)
         spread = (jax.lax.broadcast_in_dim(x, shape, (0, lot + 1)) for lot, x in enumerate(by_lot))
-        # Stored, not fused: its users would otherwise divide to find each lot's index.
-        return jax.lax.optimization_barrier(functools.reduce(combine, spread)).reshape(shape[0], -1)
+        table = functools.reduce(combine, spread)
+        if table.size < 10**6:
+            # Stored, not fused: its users would otherwise divide to find each lot's index.
+            table = jax.lax.optimization_barrier(table)
+        return table.reshape(shape[0], -1)
 
     def allowed(self) -> Array:
         lots = zip(self._mornings(), self.shape, strict=True)

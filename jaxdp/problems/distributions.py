@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,10 +20,12 @@ class Counts(NamedTuple):
     at_least: Array
     mean: Array
 
+    @jax.jit
     def met(self) -> Array:
         """`[n]`: `E min(X, k)`, the demand that a stock of `k` meets."""
         return _running_sum(self.at_least.at[0].set(0), inclusive=True)
 
+    @jax.jit
     def removed(self) -> Array:
         """`[n, n]`: from `k` to `max(k - X, 0)`."""
         before, after = jnp.indices((self.exactly.size,) * 2, dtype=jnp.int32, sparse=True)
@@ -46,6 +49,7 @@ def _with_tails(exactly: Array, positive: Array, mean: Array) -> Counts:
     return Counts(exactly, patch(tails, tails > 0).at[0].set(1), mean)
 
 
+@jax.jit(static_argnums=1)
 def poisson(mean: Array, size: int) -> Counts:
     """Accurate for any mean from 0 up, in float32 too.
 

@@ -13,7 +13,7 @@ from jaxdp.models.limits import check_table
 from jaxdp.problems.distributions import geometric, poisson
 from jaxdp.problems.parameters import Numbers, one_of, sizes
 
-_LAWS = {"poisson": poisson, "geometric": geometric}
+_LAWS: dict[str, Any] = {"poisson": poisson, "geometric": geometric}
 
 
 @sizes("lead_time", "max_stock", "max_order")

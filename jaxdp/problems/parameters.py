@@ -45,6 +45,8 @@ class Numbers:
         each: tuple[int, str] | None = None,
     ) -> Any:
         """A finite scalar; or, with `each=(n, noun)`, `[n]` from a scalar or from `n` numbers."""
+        if type(value) in (float, int) and least <= value <= most and abs(value) < 1e38:
+            return np.array([value] * each[0] if each else value, self.dtype)  # The usual, quickly.
         number = as_array(value, name).astype(self.dtype)
         if number.ndim and (each is None or number.shape != each[:1]):
             several = f" or one for each of the {each[0]} {each[1]}" if each else ""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import pick, reduce_actions, unit_roundoff
+from jaxdp.models.arrays import in_groups, pick, reduce_groups, unit_roundoff
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.record import Record
@@ -161,16 +161,20 @@ def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Ar
 
     One reduction gives all three, so XLA never stores the table.
     """
-    actions = lax.broadcasted_iota(jnp.int32, action_values.shape, 0)
-    held = action_values
+    table = held = in_groups(action_values, -np.inf)
+    actions = jnp.arange(table.size // table.shape[2], dtype=jnp.int32).reshape(table.shape[:2])
+    if len(table) > 1:
+        # Kept small, or XLA would store a number for every pair.
+        actions = lax.optimization_barrier(actions)
+    actions = lax.broadcast_in_dim(actions, table.shape, (0, 1))
     if current is not None:
-        held = jnp.where(actions == current[None], action_values, -jnp.inf)
+        held = jnp.where(actions == current[None, None], table, -jnp.inf)
 
     def better(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
         second = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
         return lax.max(a[0], b[0]), lax.select(second, b[1], a[1]), lax.max(a[2], b[2])
 
-    return reduce_actions((action_values, actions, held), (-np.inf, 0, -np.inf), better)
+    return reduce_groups((table, actions, held), (-np.inf, 0, -np.inf), better)
 
 
 @_best.defjvp

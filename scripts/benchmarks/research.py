@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special, stats
 
-from scripts.benchmarks.timing import TOLERANCE, Row, case, fastest, has_peer, once, peak, timed
+from scripts.benchmarks.timing import (
+    TOLERANCE,
+    Row,
+    case,
+    fastest,
+    has_peer,
+    in_turns,
+    once,
+    peak,
+    timed,
+)
 
 
 def plain_perishable(life: int, store: bool | None = None) -> Any:
@@ -149,17 +159,30 @@ def gradient() -> Iterator[Row]:
         def value(params: Any, cars: int = cars) -> Any:
             return jaxdp.solve(jaxdp.problems.car_rental(cars, **params)).values[5, 5]
 
-        plain, both = jax.jit(value), jax.jit(jax.value_and_grad(value))
-        solve: dict[str, Any] = {
-            "peer": "one solve",
-            "against": timed(functools.partial(plain, params))[0],
-        }
-        seconds, cold, _ = timed(functools.partial(both, params))
-        yield Row(f"Value and gradient, {cars} cars a lot", seconds, cold, at_most=2.5, **solve)
         mdp = jaxdp.problems.car_rental(cars, **params)  # type: ignore[arg-type]
-        solve["against"], _, solution = timed(functools.partial(jaxdp.solve, mdp))
-        seconds, cold, _ = timed(functools.partial(jaxdp.long_run, mdp, solution))
-        yield Row(f"`long_run`, {cars} cars a lot", seconds, cold, at_most=2, **solve)
+        comparisons = {
+            "Value and gradient": (
+                functools.partial(jax.jit(jax.value_and_grad(value)), params),
+                functools.partial(jax.jit(value), params),
+                2.5,
+            ),
+            "`long_run`": (
+                functools.partial(jaxdp.long_run, mdp, jaxdp.solve(mdp)),
+                functools.partial(jaxdp.solve, mdp),
+                2,
+            ),
+        }
+        for name, (work, solve, limit) in comparisons.items():
+            cold = once(work)[0]
+            seconds, against = in_turns(work, solve)
+            yield Row(
+                f"{name}, {cars} cars a lot",
+                seconds,
+                cold,
+                peer="one solve",
+                against=against,
+                at_most=limit,
+            )
 
 
 def nested_fixed_point(counts: np.ndarray, increments: np.ndarray, method: str) -> np.ndarray:

@@ -12,9 +12,19 @@ from typing import Any
 import numpy as np
 
 from scripts.benchmarks import peers
-from scripts.benchmarks.timing import Row, case, fastest, has_peer, once, peak, timed, warm
+from scripts.benchmarks.timing import (
+    Row,
+    case,
+    fastest,
+    has_peer,
+    installed,
+    once,
+    peak,
+    timed,
+    warm,
+)
 
-VARIANTS, PEER_VARIANTS = 16_384, 128
+VARIANTS, PEER_VARIANTS = 16_384, 256
 
 
 @functools.cache
@@ -62,6 +72,7 @@ def sweeps() -> Iterator[Row]:
             }
             best = fastest(rivals if has_peer("quantecon") else {}, results.value[:PEER_VARIANTS])
             if best:
+                best["peer"] += f", scaled from {PEER_VARIANTS}"
                 best["against"] *= VARIANTS / PEER_VARIANTS
             work = f"Car-rental `sweep`, {VARIANTS:,} variants, {discount}"
             yield Row(
@@ -135,6 +146,8 @@ def whole_process() -> Iterator[Row]:
 
 @case("spreadsheet")
 def spreadsheet() -> Iterator[Row]:
+    if not installed("zarr"):
+        return
     import jaxdp
     from jaxdp.io.sheets import write_table
 
@@ -167,6 +180,8 @@ def spreadsheet() -> Iterator[Row]:
 
 @case("store")
 def store() -> Iterator[Row]:
+    if not installed("zarr"):
+        return
     numbers = random_numbers(1_000_000)
     each = timed(lambda: sweep(numbers[:VARIANTS]).value.shape)[0] / VARIANTS
     with tempfile.TemporaryDirectory() as folder:

@@ -73,6 +73,12 @@ def timed(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, floa
     return warm(function, budget), cold, result
 
 
+def in_turns(*functions: Callable[[], Any]) -> list[float]:
+    """Warm times of quick functions, taken in turns so that the machine's drift hits all alike."""
+    rounds = [[warm(function, 0.1) for function in functions] for _ in range(7)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def peak() -> float:
     """This process's greatest resident size so far."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (

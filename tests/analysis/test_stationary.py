@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from quantecon import MarkovChain
 
 import jaxdp
 from jaxdp import MDP, SolveError, Sparse
@@ -21,6 +20,8 @@ def two_classes(p, q=0.25):
 
 
 def test_the_car_rental_matches_quantecon_and_simulation():
+    from quantecon import MarkovChain
+
     mdp, (P, R) = car_rental(), oracles.car_rental_tensor()
     solution = jaxdp.solve(mdp)
     chosen = np.arange(441), np.ravel(solution.policy)
@@ -70,6 +71,8 @@ def test_derivatives_with_several_classes():
 
 
 def test_barely_linked_parts_are_right_or_refused():
+    from quantecon import MarkovChain
+
     def linked(chance):
         matrix = np.zeros((5, 5))
         matrix[:2, :2], matrix[2:, 2:] = 1 / 2, 1 / 3

@@ -1,3 +1,4 @@
+import importlib
 import json
 import multiprocessing
 import os
@@ -14,13 +15,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-import zarr
 
 import jaxdp
-from jaxdp.batch import store as stores
 from jaxdp.problems import car_rental
 from tests.batch.worker import run, run_cached
 
+zarr = pytest.importorskip("zarr")
+stores = importlib.import_module("jaxdp.batch.store")
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
 
 
@@ -182,6 +183,7 @@ def test_two_processes_share_one_store(tmp_path):
 def test_four_devices_give_the_single_device_answer(tmp_path):
     code = f"""
 import jax, numpy as np
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_enable_x64", True)
 import jaxdp

@@ -27,6 +27,7 @@ def run_cached(store, cache):
 
 if __name__ == "__main__":
     store, port, index = sys.argv[1:]
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_collectives_implementation", None)
     jax.distributed.initialize(
         f"127.0.0.1:{port}",

@@ -4,7 +4,6 @@ import csv
 import random
 
 import numpy as np
-import openpyxl
 import pytest
 
 import jaxdp
@@ -51,6 +50,8 @@ def test_scenarios_however_saved(tmp_path, content):
 
 
 def test_a_workbook_with_notes_and_an_offset_table(tmp_path):
+    import openpyxl
+
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet()
@@ -74,6 +75,8 @@ def test_symbols_notes_and_row_numbers(tmp_path):
 
 
 def test_a_workbooks_sheet_is_never_guessed(tmp_path):
+    import openpyxl
+
     book, path = openpyxl.Workbook(), tmp_path / "plan.xlsx"
     for sheet, rows in [
         (book.active, [["prise"], ["#DIV/0!"]]),
@@ -235,6 +238,8 @@ def test_bad_policies_are_named(tmp_path, rows, message):
 
 
 def test_text_stays_text(tmp_path):
+    import openpyxl
+
     table = {"name": ["=1+1", "@x", "-2", "é;=1"], "x": [-1.5, np.nan, 2, 3]}
     sheets.write_table(tmp_path / "out.xlsx", table)
     first, second = openpyxl.load_workbook(tmp_path / "out.xlsx").active.columns

@@ -1,9 +1,7 @@
 import types
 
-import gymnasium
 import numpy as np
 import pytest
-from quantecon.markov import DiscreteDP
 from scipy import sparse
 
 import jaxdp
@@ -15,6 +13,8 @@ P, R = oracles.random_model(2)
 
 
 def environment(prefix, **options):
+    import gymnasium
+
     name = max(name for name in gymnasium.registry if name.startswith(f"{prefix}-v"))
     return gymnasium.make(name, **options).unwrapped
 
@@ -48,6 +48,8 @@ def test_an_environment_without_a_table():
 
 
 def test_both_forms_of_quantecon():
+    from quantecon.markov import DiscreteDP
+
     states, actions = np.nonzero(np.isfinite(R))
     rows = P[states, actions]
     for ddp in (

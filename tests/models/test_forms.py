@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from quantecon.markov import DiscreteDP, backward_induction
 from scipy import sparse
 
 import jaxdp
@@ -50,6 +49,8 @@ def test_average_reward(form):
 
 @every_form
 def test_finite_horizon_equals_quantecon(form):
+    from quantecon.markov import DiscreteDP, backward_induction
+
     P, R = forms.dense_model(THETAS[0])
     final = np.arange(12.0)
     values, policies = backward_induction(DiscreteDP(R, P, 0.95), 7, final)

@@ -3,7 +3,6 @@ import functools
 import jax
 import numpy as np
 import pytest
-from quantecon.markov import DiscreteDP
 from scipy import stats
 
 import jaxdp
@@ -69,6 +68,8 @@ def test_policy_iteration_from_never_moving():
 
 @pytest.mark.parametrize(("max_cars", "max_move"), [(1, 3), (6, 2), ((4, 9), 1)])
 def test_random_parameters_agree_with_quantecon(max_cars, max_move):
+    from quantecon.markov import DiscreteDP
+
     rng = np.random.default_rng(max_move)
     for _ in range(8):
         options = {
@@ -113,7 +114,7 @@ def test_poisson_tails_are_lumped(wide):
     k = np.arange(700)
     with jax.enable_x64(wide):
         for mean in [0, 1e-30, 1e-5, 3, 25, 500, 1e6]:
-            counts = jax.jit(poisson, static_argnums=1)(jax.numpy.asarray(float(mean)), len(k))
+            counts = poisson(jax.numpy.asarray(float(mean)), len(k))
             within = 1e-12 if wide else 2e-6
             np.testing.assert_allclose(counts.exactly, stats.poisson.pmf(k, mean), atol=within)
             np.testing.assert_allclose(counts.at_least, stats.poisson.sf(k - 1, mean), atol=within)

@@ -2,7 +2,6 @@ import itertools
 
 import numpy as np
 import pytest
-import quantecon
 from scipy import stats
 
 import jaxdp
@@ -64,6 +63,8 @@ def test_de_moors_policies(reference):
 
 
 def test_savings_against_quantecon():
+    import quantecon
+
     chain = quantecon.tauchen(7, 0.9, 0.1)
     wealth, income = np.linspace(0.01, 5, 20), np.exp(chain.state_values)
     consumption = ((1.01 * wealth[:, None] + income).reshape(-1, 1) - wealth).clip(1e-300)
