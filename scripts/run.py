@@ -42,7 +42,12 @@ def main(task: str = "--help", *rest: str) -> int:
     if task == "test":
         return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT)
     if task == "lint":
-        checks = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+        checks = [
+            ["ruff", "check"],
+            ["ruff", "format", "--check"],
+            ["mypy"],
+            ["lint-imports", "--no-logo"],
+        ]
         return max(subprocess.call([PROGRAMS / tool, *more], cwd=ROOT) for tool, *more in checks)
     if task == "benchmark":
         return subprocess.call([PYTHON, ROOT / "scripts" / "benchmark.py", *rest])

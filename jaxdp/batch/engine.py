@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 #: Below this many pairs, splitting one operation over threads costs more than it gains.
 SMALL_MODEL = 200_000
-_SMALL_MODEL_OPTIONS = {
+_SMALL_MODEL_OPTIONS: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
