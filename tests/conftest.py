@@ -12,6 +12,10 @@ DISPENSABLE = {"quantecon", "gymnasium", "openpyxl", "zarr"}
 
 # Some tests start further processes, which must find room on a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Nearly all of the suite's time is compilation, and optimising tiny programs is a third of that.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,3 +66,8 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def pytest_collection_modifyitems(items):
+    """The accelerator's tests empty JAX's caches, so they go where that costs least: first."""
+    items.sort(key=lambda item: item.path.name != "test_accelerator.py")

@@ -11,7 +11,7 @@ from jaxdp import MDP, Factored, Sparse
 SHAPE, STATES, ACTIONS = (3, 4), 12, 3
 _rng = np.random.default_rng(7)
 # The first axis has five afterstates, so its factor is rectangular.
-AFTERSTATE = _rng.integers(5 * 4, size=(STATES, ACTIONS))
+AFTERSTATE = _rng.integers(5 * 4, size=(STATES, ACTIONS)).astype(np.int32)
 _FIRST = _rng.random((5, 3)) * [[1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0], [1, 1, 1]]
 _SECOND = _rng.random((4, 4)) * [[1, 1, 1, 1], [0, 0, 1, 0], [1, 0, 0, 1], [0, 1, 0, 0]]
 _REWARDS = _rng.normal(size=(2, STATES, ACTIONS))

@@ -43,6 +43,9 @@ def as_array(value: Any, name: str) -> Any:
         array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a number or a rectangular array of numbers") from error
+    if array is value and array.ndim:
+        # JAX caches its conversion of a NumPy array by identity, even across precisions.
+        array = array.view()
     if array.dtype.kind not in "biuf":
         found = repr(value) if array.size < 5 else f"an array of {array.dtype}"
         raise ValueError(f"{name} must hold real numbers, not {found}")

@@ -179,10 +179,17 @@ def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Ar
 
 @_best.defjvp
 def _best_jvp(primals: tuple[Array, Array | None], tangents: tuple[Array, Any]) -> tuple[Any, Any]:
-    best, policy, held = _best(*primals)
+    # The values are picked, not taken from `_best`: inside a `scan`, JAX can drop this rule
+    # before it takes a second derivative.
+    policy = _best(*lax.stop_gradient(primals))[1]
     current = policy if primals[1] is None else primals[1]
-    unchanging = np.zeros(policy.shape, jax.dtypes.float0)
-    return (best, policy, held), (pick(tangents[0], policy), unchanging, pick(tangents[0], current))
+
+    def picked(table: Array, index: Any) -> tuple[Any, ...]:
+        return pick(table, policy), index, pick(table, current)
+
+    return picked(primals[0], policy), picked(
+        tangents[0], np.zeros(policy.shape, jax.dtypes.float0)
+    )
 
 
 def _soften(

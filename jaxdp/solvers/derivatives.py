@@ -24,6 +24,10 @@ from jaxdp.solvers.reachability import never_left
 
 T = TypeVar("T")
 
+#: Inside a `scan`, older JAX forgets a custom rule between two differentiations, which would make
+#: Hessians silently wrong. The rules then return results that have a derivative of their own.
+_SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
+
 
 def differentiable(
     bellman: Bellman, answer: Answer, discounts: str
@@ -77,10 +81,33 @@ def _optimality(discounts: str, bellman: Bellman, answer: Answer) -> tuple[Any, 
 def root(function: Operator, solution: Array) -> Array:
     """`solution`, which satisfies `x = function(x)`, as a function of what that closes over."""
 
-    def tangent_solve(system: Operator, b: Array) -> Array:
-        return lax.custom_linear_solve(system, b, solve_or_nan, solve_or_nan)
+    apply, constants = with_constants(function, solution)
+    return _root(apply, constants, solution)
 
-    return lax.custom_root(lambda x: x - function(x), solution, lambda _, x: x, tangent_solve)
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _root(apply: Any, constants: list[Array], solution: Array) -> Array:
+    return solution
+
+
+@_root.defjvp
+def _root_jvp(apply: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    constants, x = primals[0], _root(apply, *primals)
+
+    def response(x: Array, b: Array) -> Array:
+        slope = jax.linearize(functools.partial(apply, constants), x)[1]
+        return lax.custom_linear_solve(lambda t: t - slope(t), b, solve_or_nan, solve_or_nan)
+
+    if _SCANS_DROP_RULES:
+        x += response(x, _change_only(apply(constants, x) - x))
+    change = jax.jvp(lambda constants: apply(constants, x), (constants,), (tangents[0],))[1]
+    return x, response(x, change)
+
+
+def _change_only(array: Array) -> Array:
+    """Zeros, with the array's derivatives."""
+    finite = jnp.where(jnp.isfinite(array), array, 0)
+    return finite - lax.stop_gradient(finite)
 
 
 def solve_or_nan(system: Operator, b: Array) -> Array:
@@ -130,7 +157,9 @@ def _differentiate_as_jvp(function: Any, primals: Any, tangents: Any) -> tuple[A
             jax.tree.unflatten(structure, [gated.get(i, x) for i, x in enumerate(leaves)]), known
         )
 
-    _, derivatives = jax.jvp(varied, ({place: leaves[place] for place in changes},), (changes,))
+    values, derivatives = jax.jvp(
+        varied, ({place: leaves[place] for place in changes},), (changes,)
+    )
     dtype = jax.tree.leaves(results)[0].dtype
     spoiled = lax.custom_linear_solve(
         lambda x: x,
@@ -140,7 +169,12 @@ def _differentiate_as_jvp(function: Any, primals: Any, tangents: Any) -> tuple[A
     )
     # Uneven weights, so that cotangents which sum to 0 still count as a use.
     derivatives = jax.tree.map(lambda d: jnp.where(ok, d, spoiled * _uneven(d)), derivatives)
-    return _differentiate_as(function, *primals), derivatives
+    again = _differentiate_as(function, *primals)
+    if _SCANS_DROP_RULES:
+        again = jax.tree.map(
+            lambda x, y, z: jnp.where(ok, x + _change_only(y), z), results, values, again
+        )
+    return again, derivatives
 
 
 _differentiate_as.defjvp(_differentiate_as_jvp, symbolic_zeros=True)

@@ -72,6 +72,18 @@ def test_float64_is_for_the_call_only(float32):
     assert car_rental().dtype == np.float32
 
 
+def test_arrays_that_a_float32_program_holds_keep_their_digits(float32):
+    transitions, rewards = P.copy(), R.copy()
+
+    def build(scale):
+        return MDP(transitions, rewards * scale, 0.9)
+
+    held = jax.jit(lambda scale: build(scale).rewards)
+    assert held(1.0).dtype == np.float32
+    ds = sweep(build, grid={"scale": [1.0]}, solve=functools.partial(MODIFIED, tol=1e-11))
+    np.testing.assert_allclose(ds.value[0], oracles.optimal_values(P, R, 0.9)[0], 0, 1e-11)
+
+
 def test_float32_can_be_asked_for():
     ds = sweep(car_rental, grid={"price": [9]}, fixed=SMALL, precision="float32", solve=MODIFIED)
     assert ds.value.dtype == np.float32

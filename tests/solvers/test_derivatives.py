@@ -154,6 +154,15 @@ def test_a_failure_has_nan_derivatives_but_can_be_masked():
     assert np.isnan(forward).tolist() == [False, True, True]
 
 
+def test_second_order_inside_a_scan():
+    def value(discount):
+        mdp = MDP(np.ones((1, 1, 1)), [1.0], discount, continuing=True)
+        return jaxdp.solve(mdp, jaxdp.ValueIteration()).values[0] ** 2
+
+    bend = jax.jit(jax.hessian(lambda x: jax.lax.map(value, x * np.ones(2))[0]))(0.5)
+    np.testing.assert_allclose(bend, 6 / 0.5**4)
+
+
 def test_rewards_of_zero_at_discount_1():
     # 0 -> 1 -> the terminal 2; and 3 -> 4, which loops.
     successors = np.array([1, 2, 2, 4, 4]).reshape(5, 1, 1)
