@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -32,6 +33,15 @@ def pytest_runtest_call():
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    """Each compiled kernel is a memory mapping, and Linux allows a process only 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
