@@ -20,18 +20,18 @@ def _models(large: bool) -> dict[str, Any]:
         "dense": jaxdp.MDP(*stored.random_dense(400 if large else 17, 6), 0.97),
         "sparse": jaxdp.MDP(jaxdp.Sparse(*sparse[:2]), sparse[2], 0.97),
         "factored": jaxdp.problems.car_rental(64 if large else 9, 4, (5, 2), (3, 4), discount=0.97),
-        "recomputed": research.plain_perishable(2 if large else 1, store=False),
+        "recomputed": research.plain_perishable(3 if large else 2, store=False),
     }
 
 
 def _through_each(name: str, mdp: Any, solve: Any) -> Iterator[Row]:
-    """The discount, or a start where there is none, varies over the batch."""
+    """The discount varies over the batch."""
     import jax
 
     import jaxdp
 
     def vary(x: Any) -> Any:
-        return mdp.replace(discount=x)._with(continuing=True) if mdp.discount < 1 else mdp
+        return mdp.replace(discount=x)._with(continuing=True)
 
     def run(x: Any) -> Any:
         return solve(vary(x))
@@ -57,7 +57,8 @@ def interfaces(large: bool) -> Iterator[Row]:
     for form, mdp in models.items():
         yield from _through_each(f"{form}, {mdp.num_states:,} states", mdp, jaxdp.solve)
     criteria = {
-        "average": jaxdp.solve_average,
+        # It ignores the discount, so the tolerance keeps the members of a batch distinct.
+        "average": lambda mdp: jaxdp.solve_average(mdp, tol=1e-6 * mdp.discount),
         "horizon 30": functools.partial(jaxdp.solve_finite, horizon=30),
         "temperature 1": functools.partial(jaxdp.solve, temperature=1.0),
     }

@@ -52,7 +52,7 @@ def _lot(requests: float, returns: float) -> tuple[np.ndarray, np.ndarray]:
     def removal(mean: float) -> np.ndarray:
         chances = np.exp(special.xlogy(cars, mean) - mean - special.gammaln(cars + 1))
         matrix = np.tril(chances[np.abs(cars[:, None] - cars)])
-        matrix[:, 0] = 1 - matrix[:, 1:].sum(1)
+        matrix[:, 0] = np.maximum(1 - matrix[:, 1:].sum(1), 0)
         return matrix
 
     rented = removal(requests)
