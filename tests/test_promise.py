@@ -11,7 +11,7 @@ SLICE = {
     "total factored policy float32": [],
     "average dense default float64": [10691, 10941, 11546, 13016],
     "finite scipy default float32": [],
-    "soft table modified float64": [],
+    "soft table modified float64": [2786, 12590, 18684],
 }
 
 

@@ -38,9 +38,10 @@ class Request(NamedTuple):
 
     def at_floor(self, bound: Array, size: Array, bellman: Bellman) -> Array:
         """The status of a solve that rounding stopped short of its tolerance."""
-        if bellman.facts.cancelled is not None:
-            # A fair game is worth 0, so its stakes set the scale.
-            size = jnp.where(size <= bound, jnp.maximum(size, bellman.facts.cancelled), size)
+        # Values of 0, as a fair game's are, have no size; the stakes or the temperature stand in.
+        for scale in (bellman.facts.cancelled, bellman.temperature):
+            if scale is not None:
+                size = jnp.where(size <= bound, jnp.maximum(size, scale), size)
         return flag(self.tol is not None or ~(bound <= WORST_PRECISION * size), Status.PRECISION)
 
     def exhausted(self, steps: Array, work: Any = 0) -> Array:
