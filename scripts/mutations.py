@@ -32,6 +32,13 @@ MUTATIONS = [
         "tests/test_promise.py",
     ),
     (
+        "action elimination",
+        "solvers/elimination.py",
+        "drift = bellman.discount * span",
+        "drift = bellman.discount * span / 3",
+        "tests/solvers/test_elimination.py",
+    ),
+    (
         "the tie rule",
         "solvers/bellman.py",
         "keep = best - held <=",

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from jaxdp.models.arrays import as_array, is_traced
-from jaxdp.models.form import normalise_rows
 from jaxdp.models.mdp import MDP
+from jaxdp.models.rows import normalise_rows
 from jaxdp.models.validation import row_tolerance
 
 

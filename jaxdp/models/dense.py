@@ -2,30 +2,23 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxdp.models.arrays import HIGHEST, on_cpu, take
-from jaxdp.models.form import Form, check_successor_shape, draw, normalise_rows
+from jaxdp.models.form import draw
+from jaxdp.models.rows import Rows
 
-_LARGE = 2**18
+_LARGE = 2**16
 
 
-class Dense(Form):
+class Dense(Rows):
     """`probabilities[s, a, t]`, the chance that action `a` leads from state `s` to `t`."""
-
-    probabilities: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.probabilities.shape[0], self.probabilities.shape[1]
 
     @property
     def terms(self) -> Any:
-        # Adding a zero is exact, so only the fullest row's other entries count. Once normalised,
-        # each of those rounds up to 1.
-        return jnp.ceil(jax.lax.stop_gradient(self.probabilities)).sum(-1).max()
+        # Adding a zero is exact, so only the fullest row counts; its entries round up to 1.
+        return jnp.ceil(lax.stop_gradient(self.probabilities)).sum(-1).max()
 
     def expect(self, values: Array) -> Array:
         rows = self.probabilities.reshape(-1, values.size)
@@ -36,20 +29,8 @@ class Dense(Form):
             precision = "F64_F64_F64" if values.dtype == jnp.float64 else "F32_F32_F32"
         return jnp.dot(rows, values, precision=precision).reshape(self.shape)
 
-    def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
-        probabilities, totals = normalise_rows(self.probabilities, used)
-        return Dense(probabilities), totals
-
-    def restrict(self, policy: Array) -> Form:
-        states = jnp.arange(self.shape[0], dtype=policy.dtype)
-        return Dense(take(self.probabilities, (states, policy))[:, None])
-
     def expect_at(self, values: Array, state: Array) -> Array:
         return jnp.dot(take(self.probabilities, state), values, precision=HIGHEST)
-
-    def average(self, amounts: Array) -> Array:
-        check_successor_shape(amounts, self.probabilities.shape)
-        return (self.probabilities * amounts).sum(-1)
 
     def largest(self, values: Array) -> Array:
         return jnp.where(self.probabilities > 0, values[None, None], -jnp.inf).max(-1)

@@ -1,13 +1,12 @@
 """The interface of a transition form, and its general implementations."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import cast_floats, patch, pick, spoil, take, unit_roundoff
+from jaxdp.models.arrays import cast_floats, patch, pick, take
 from jaxdp.models.record import Record
 
 
@@ -32,6 +31,12 @@ class Form(Record):
         """An upper limit on the products added up in one expectation; it sizes the rounding."""
         return self.shape[0]
 
+    @property
+    def width(self) -> int:
+        """The entries stored for each pair, if every array begins with the axes `[S, A]`, so
+        that some states' rows can be taken out; otherwise 0."""
+        return 0
+
     def placed(self, shape: tuple[int, ...]) -> "Form":
         """The form in a state space of this shape. `MDP` calls this before anything else."""
         return self
@@ -44,10 +49,9 @@ class Form(Record):
         number of states.
         """
         totals = self.expect(jnp.ones(count))
-        good = used & (totals > 0)
         # Masking a NaN's row would hide it from the values, but not from their transpose.
         form = jax.tree.map(lambda x: patch(x, x == x) if x.dtype.kind == "f" else x, self)
-        return Rescaled(form, jnp.where(good, 1 / jnp.where(good, totals, 1), 0)), totals
+        return Rescaled.of(form, totals, used), totals
 
     def strays(self, count: int) -> Any:
         """The pairs `[S, A]` that can lead outside a space of `count` states."""
@@ -100,9 +104,18 @@ class Rescaled(Form):
     form: Form
     scale: Array
 
+    @staticmethod
+    def of(form: Form, totals: Array, used: Array) -> "Rescaled":
+        good = used & (totals > 0)
+        return Rescaled(form, jnp.where(good, 1 / jnp.where(good, totals, 1), 0))
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.form.shape
+
+    @property
+    def width(self) -> int:
+        return self.form.width
 
     @property
     def terms(self) -> Any:
@@ -117,8 +130,12 @@ class Rescaled(Form):
     def restrict(self, policy: Array) -> Form:
         return Rescaled(self.form.restrict(policy), pick(self.scale.T, policy)[:, None])
 
+    def average(self, amounts: Array) -> Array:
+        return _scaled(self.scale, self.form.average(amounts))
+
     def ending(self) -> Array | None:
-        return self.form.ending()
+        ending = self.form.ending()
+        return None if ending is None else _scaled(self.scale, ending)
 
     def largest(self, values: Array) -> Array:
         return self.form.largest(values)
@@ -206,38 +223,6 @@ class Mixture(Form):
 def draw(key: Array, weights: Array) -> Array:
     """A random index, with chances in proportion to `weights[n]`; never one of weight 0."""
     return jax.random.categorical(key, jnp.log(lax.stop_gradient(weights))).astype(jnp.int32)
-
-
-@jax.custom_jvp
-def clipped(probabilities: Array) -> Array:
-    """A negative entry of the size of rounding, as `1 - p - q` gives, counts as 0."""
-    return jnp.maximum(probabilities, 0)
-
-
-clipped.defjvp(lambda primals, tangents: (clipped(*primals), tangents[0]))
-
-
-def row_totals(add_up: Callable[[Callable[[Array], Array]], Array]) -> Array:
-    """The sums of `clipped` rows; NaN if a row has a negative entry or one that is not finite.
-
-    `add_up(function)` sums a function of the entries over each row.
-    """
-    sums, negative = add_up(clipped), add_up(lambda x: jnp.minimum(lax.stop_gradient(x), 0))
-    valid = (negative >= -64 * unit_roundoff(sums.dtype)) & (sums < jnp.inf)
-    return spoil(sums, ~valid)
-
-
-def scaled(probabilities: Array, totals: Array, used: Array) -> Array:
-    """Divided by their rows' totals; 0 in rows that are invalid or not `used`."""
-    good = used & (totals > 0)
-    return patch(jnp.where(used, clipped(probabilities), 0), good) / jnp.where(good, totals, 1)
-
-
-@jax.jit
-def normalise_rows(probabilities: Array, used: Array) -> tuple[Array, Array]:
-    """`Form.normalised` for probabilities whose last axis is the row."""
-    totals = row_totals(lambda function: function(probabilities).sum(-1))
-    return scaled(probabilities, totals[..., None], used[..., None]), totals
 
 
 def check_successor_shape(amounts: Array, shape: tuple[int, ...]) -> None:

@@ -13,10 +13,12 @@ from jaxdp.models import policy as policies
 from jaxdp.models import validation
 from jaxdp.models.arrays import as_array, is_traced, pick, working_dtype
 from jaxdp.models.dense import Dense
+from jaxdp.models.form import Rescaled
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.limits import check_table
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.record import Record, static
+from jaxdp.models.rows import Rows
 from jaxdp.models.status import Status, flag
 from jaxdp.models.validation import Facts, Findings, Raw
 
@@ -80,7 +82,7 @@ class MDP(Record):
             validation.as_mask(terminal, "terminal", space),
             terminal_values,
         )
-        table, facts = _prepare(raw)
+        table, facts = validation.prepare(raw)
         if not is_traced(facts.fault) and facts.fault:
             hint = validation.order_hint(form.probabilities) if isinstance(form, Dense) else ""
             raise ValueError(validation.explain(_findings(raw), space, labels) + hint)
@@ -178,6 +180,8 @@ class MDP(Record):
         if not isinstance(self.pairs, Table):
             raise AttributeError("this model recomputes its transitions; build it with store=True")
         form = self.pairs.form
+        if isinstance(form, Rescaled) and isinstance(form.form, Rows):
+            form = form.form.normalised(form.scale > 0, self.num_states)[0]
         return form.probabilities if isinstance(form, Dense) else form
 
     @property
@@ -302,12 +306,6 @@ def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
             f"the transitions have {shape[0]} states and {shape[1]} actions, "
             f"but the labels have {space.size} and {len(labels)}"
         )
-
-
-@jax.jit
-def _prepare(raw: Raw) -> tuple[Table, Facts]:
-    table, findings = validation.tabulate(raw, raw.form.shape[0])
-    return table, validation.summarise(table, findings)
 
 
 @jax.jit

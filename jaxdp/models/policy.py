@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from jaxdp.models.arrays import as_array, pick
-from jaxdp.models.form import normalise_rows
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.rows import normalise_rows
 from jaxdp.models.validation import row_tolerance
 
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import as_floats, take
-from jaxdp.models.form import Form, check_successor_shape, draw, row_totals, scaled
+from jaxdp.models.arrays import as_floats, pick_rows, take
+from jaxdp.models.form import Form, check_successor_shape, draw
 from jaxdp.models.limits import check_count, check_table
+from jaxdp.models.rows import Sums, row_sums, scaled
 from jaxdp.models.sparse import Sparse
 
 #: What an entry of the tail costs, in entries of the padded rows.
@@ -44,6 +45,10 @@ class Ragged(Sparse):
         return combine(amounts, rows, states * actions, indices_are_sorted=True).reshape(self.shape)
 
     @property
+    def width(self) -> int:
+        return super().width if self.tail is None else 0
+
+    @property
     def terms(self) -> Any:
         if self.tail is None:
             return super().terms
@@ -59,7 +64,8 @@ class Ragged(Sparse):
         if self.tail is None:
             return super().normalised(used, count)
         head, tail = self.probabilities, self.tail.probabilities
-        totals = row_totals(lambda function: function(head).sum(-1) + self._by_pair(function(tail)))
+        parts = zip(row_sums(head), Sums.of_each(tail), strict=True)
+        totals = Sums(*(part + self._by_pair(rest) for part, rest in parts)).totals
         pairs = self.tail.states, self.tail.actions
         rest = self.tail._replace(
             probabilities=scaled(tail, take(totals, pairs), take(used, pairs))
@@ -72,7 +78,7 @@ class Ragged(Sparse):
         if tail is not None:
             chances = jnp.where(take(policy, tail.states) == tail.actions, tail.probabilities, 0)
             tail = tail._replace(actions=jnp.zeros_like(tail.actions), probabilities=chances)
-        return Ragged(self._chosen(policy), tail)
+        return Ragged(pick_rows(self._with(tail=None), policy), tail)
 
     def _fold_tail(self, state: Array, update: Any, start: Any) -> Any:
         """`update(carry, entries)` over one state's part of the tail, a stride at a time."""

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.models.arrays import as_array, as_floats, as_indices, on_cpu, take
-from jaxdp.models.form import Form, check_successor_shape, draw, normalise_rows
+from jaxdp.models.form import Form, draw
+from jaxdp.models.rows import Rows
 
 #: XLA's CPU backend stores a whole gather before it reduces it, but fuses a written-out sum,
 #: which is three times as fast. Past this width the longer compilation is not worth it.
 _UNROLL_LIMIT = 128
 
 
-class Sparse(Form):
+class Sparse(Rows):
     """Pair `(s, a)` leads to `successors[s, a, k]` with chance `probabilities[s, a, k]`.
 
     Repeated successors add up. `ends[s, a, k]` marks a transition that ends the episode: its
@@ -24,7 +25,6 @@ class Sparse(Form):
     """
 
     successors: Array
-    probabilities: Array
     ends: Array | None
 
     def __init__(self, successors: Any, probabilities: Any, ends: Any = None) -> None:
@@ -50,10 +50,6 @@ class Sparse(Form):
         return from_scipy(matrix, num_actions)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.successors.shape[0], self.successors.shape[1]
-
-    @property
     def terms(self) -> Any:
         return self.successors.shape[2]
 
@@ -71,32 +67,20 @@ class Sparse(Form):
         return (outside & (self._continuing != 0)).any(-1)
 
     def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
-        probabilities, totals = normalise_rows(self.probabilities, used)
-        successors = jnp.clip(self.successors, 0, count - 1)
-        return self._with(successors=successors, probabilities=probabilities), totals
+        inside = self._with(successors=jnp.clip(self.successors, 0, count - 1))
+        return Rows.normalised(inside, used, count)
+
+    def is_clean(self, count: int) -> Array:
+        inside = (self.successors.min() >= 0) & (self.successors.max() < count)
+        return super().is_clean(count) & inside
 
     def ending(self) -> Array | None:
         return None if self.ends is None else jnp.where(self.ends, self.probabilities, 0).sum(-1)
 
-    def _rows(self, select: Callable[[Array], Array]) -> "Sparse":
-        ends = None if self.ends is None else select(self.ends)
-        return Sparse(select(self.successors), select(self.probabilities), ends)
-
-    def restrict(self, policy: Array) -> Form:
-        return self._chosen(policy)
-
-    def _chosen(self, policy: Array) -> "Sparse":
-        states, actions = self.shape
-        rows = jnp.arange(states, dtype=policy.dtype) * actions + policy
-        return self._rows(lambda array: take(array.reshape(states * actions, 1, -1), rows))
-
     def expect_at(self, values: Array, state: Array) -> Array:
-        row = self._rows(lambda array: take(array, state)[None])
+        arrays = self.successors, self.probabilities, self.ends
+        row = Sparse(*jax.tree.map(lambda array: take(array, state)[None], arrays))
         return (row._continuing * take(values, row.successors)).sum(-1)[0]
-
-    def average(self, amounts: Array) -> Array:
-        check_successor_shape(amounts, self.successors.shape)
-        return (self.probabilities * amounts).sum(-1)
 
     def largest(self, values: Array) -> Array:
         def possible(successors: Array, probabilities: Array) -> Array:

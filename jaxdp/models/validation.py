@@ -3,6 +3,7 @@
 Every model takes this one path, whole or a block at a time, traced or not.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from jaxdp.models.arrays import (
     cast_floats,
     in_groups,
     is_traced,
+    own_copy,
     patch,
     reduce_groups,
     spoil,
@@ -23,10 +25,11 @@ from jaxdp.models.arrays import (
     working_dtype,
 )
 from jaxdp.models.dense import Dense
-from jaxdp.models.form import Form
+from jaxdp.models.form import Form, Rescaled
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Table
 from jaxdp.models.record import Record
+from jaxdp.models.rows import LARGE_TABLE, Rows
 from jaxdp.models.status import Status, flag
 
 ROW_TOLERANCE = 1e-5
@@ -73,8 +76,38 @@ def row_tolerance(terms: Any, *given: Any) -> Any:
     return jnp.clip(terms * roundoff, ROW_TOLERANCE, 1e-3)
 
 
-def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
-    """Check and normalise some rows of a model with `count` states."""
+def prepare(raw: Raw) -> tuple[Table, Facts]:
+    """Check and normalise a whole model. A large one is not copied again unless it must be."""
+    form = raw.form
+    stored = isinstance(form, Rows) and form.probabilities.dtype == working_dtype()
+    if stored and math.prod(form.shape) * form.width >= LARGE_TABLE and not is_traced(raw):
+        raw = raw._replace(form=jax.tree.map(own_copy, form))
+        table, facts, clean = _prepare_in_place(raw)
+        if not is_traced(clean) and clean:
+            return table._with(form=table.form._with(form=raw.form)), facts
+    return _prepare(raw)
+
+
+@jax.jit
+def _prepare(raw: Raw) -> tuple[Table, Facts]:
+    table, findings = tabulate(raw, raw.form.shape[0])
+    return table, summarise(table, findings)
+
+
+@jax.jit
+def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Array]:
+    """The table lacks the given rows, which returning would copy. It is valid if they are clean."""
+    assert isinstance(raw.form, Rows)
+    table, findings = tabulate(raw, raw.form.shape[0], in_place=True)
+    bare = table._with(form=table.form._with(form=None))
+    return bare, summarise(table, findings), raw.form.is_clean(raw.form.shape[0])
+
+
+def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findings]:
+    """Check and normalise some rows of a model with `count` states.
+
+    `in_place` leaves the probabilities as they are, and keeps a scale for each row.
+    """
     dtype = working_dtype()
     form = cast_floats(raw.form, dtype)
     rewards = jnp.asarray(raw.rewards, dtype)
@@ -87,7 +120,8 @@ def tabulate(raw: Raw, count: int) -> tuple[Table, Findings]:
     forbidding = (rewards == -jnp.inf).all(-1) if by_successor else rewards == -jnp.inf
     used = offered & ~forbidding.T & live[None]
     strays = jnp.transpose(form.strays(count))
-    form, totals = form.normalised(used.T, count)
+    normalised, totals = form.normalised(used.T, count)
+    form = Rescaled.of(form, totals, used.T) if in_place else normalised
     totals = lax.stop_gradient(totals.T)
 
     cancelled = None

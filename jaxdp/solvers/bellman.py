@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxdp.models.arrays import in_groups, pick, reduce_groups, unit_roundoff
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs, Table
-from jaxdp.models.record import Record
+from jaxdp.models.record import Record, static
 from jaxdp.models.validation import Facts
 
 #: At discount 1, the policy entry of a state that chooses to earn nothing for ever.
@@ -28,6 +28,8 @@ class Backup(NamedTuple):
     gap: Array
     #: `[A, S]`, with a temperature.
     log_probabilities: Array | None
+    #: `[S]`, if `Bellman.ranks`: the second largest action value.
+    runner_up: Array | None = None
 
 
 class Chain(Record):
@@ -60,6 +62,8 @@ class Bellman(Record):
     temperature: Array | None = None
     #: `[S]`: at discount 1, the states that may `REST`.
     may_rest: Array | None = None
+    #: Whether backups also find the runner-up. They then have no derivative.
+    ranks: bool = static(default=False)
 
     @staticmethod
     def of(mdp: MDP, temperature: Any = None, discount: Any = None) -> "Bellman":
@@ -107,7 +111,10 @@ class Bellman(Record):
         may_rest: Array | None = None,
     ) -> Backup:
         """The choice among `action_values[A, n]`."""
-        best, policy, held = _best(action_values, current)
+        if self.ranks:
+            best, policy, held, second = _reduce(action_values, current, runner_up=True)
+        else:
+            (best, policy, held), second = _best(action_values, current), None
         logs = None
         if self.temperature is not None:
             best, logs = _soften(action_values, best, self.temperature, terminal)
@@ -116,11 +123,12 @@ class Bellman(Record):
             policy = jnp.where(may_rest & (best <= 0), REST, policy)
             best = jnp.where(may_rest, jnp.maximum(best, 0), best)
         if current is None:
-            return Backup(best, policy, jnp.zeros_like(best), logs)
+            return Backup(best, policy, jnp.zeros_like(best), logs, second)
         if may_rest is not None:
             held = jnp.where(current == REST, 0, held)
         keep = best - held <= margin + 2 * self.roundoff * jnp.abs(best)
-        return Backup(best, jnp.where(keep, current, policy), jnp.where(keep, best - held, 0), logs)
+        policy, gap = jnp.where(keep, current, policy), jnp.where(keep, best - held, 0)
+        return Backup(best, policy, gap, logs, second)
 
     def chain(self, policy: Array, log_probabilities: Array | None = None) -> Chain:
         """The chain that a backup's policy or, with a temperature, its probabilities make."""
@@ -155,12 +163,9 @@ class Bellman(Record):
         return error + jnp.where(before + after > 0, underflow, 0)
 
 
-@jax.custom_jvp
-def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Array]:
-    """The largest of `action_values[A, n]`, its first index, and the value at `current[n]`.
-
-    One reduction gives all three, so XLA never stores the table.
-    """
+def _reduce(action_values: Array, current: Array | None, runner_up: bool = False) -> Any:
+    """The largest of `action_values[A, n]`, its first index, the value at `current[n]`, and
+    perhaps the second largest. One reduction gives them all, so XLA never stores the table."""
     table = held = in_groups(action_values, -np.inf)
     actions = jnp.arange(table.size // table.shape[2], dtype=jnp.int32).reshape(table.shape[:2])
     if len(table) > 1:
@@ -172,9 +177,18 @@ def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Ar
 
     def better(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
         second = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
-        return lax.max(a[0], b[0]), lax.select(second, b[1], a[1]), lax.max(a[2], b[2])
+        found = lax.max(a[0], b[0]), lax.select(second, b[1], a[1]), lax.max(a[2], b[2])
+        return (*found, lax.max(lax.min(a[0], b[0]), lax.max(a[3], b[3]))) if runner_up else found
 
-    return reduce_groups((table, actions, held), (-np.inf, 0, -np.inf), better)
+    tables, starts = (table, actions, held), (-np.inf, 0, -np.inf)
+    if runner_up:
+        return reduce_groups((*tables, jnp.full_like(table, -np.inf)), (*starts, -np.inf), better)
+    return reduce_groups(tables, starts, better)
+
+
+@jax.custom_jvp
+def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Array]:
+    return _reduce(action_values, current)
 
 
 @_best.defjvp

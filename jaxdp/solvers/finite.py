@@ -1,7 +1,7 @@
 """`solve_finite`: backward induction."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,11 @@ from jaxdp.models.arrays import norm, whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
-from jaxdp.solvers import arguments
+from jaxdp.solvers import arguments, elimination
+from jaxdp.solvers.batching import one_by_one_on_cpu
 from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.derivatives import differentiate_as
+from jaxdp.solvers.elimination import Leaders
 from jaxdp.solvers.loop import Request
 from jaxdp.solvers.solution import Solution, publish, raise_on_failure
 
@@ -56,7 +58,13 @@ def _solve(mdp: MDP, request: Request, temperature: Any, horizon: int, strict: b
     bellman = Bellman.of(mdp, temperature)
     fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
     inputs: Any = bellman, request.values
-    values, logs, policy, bound, size = _induct(horizon, *lax.stop_gradient(inputs))
+    if elimination.pays(bellman):
+        found = one_by_one_on_cpu(
+            functools.partial(_induct, horizon), bellman._with(ranks=True), request.values
+        )
+    else:
+        found = _induct(horizon, *lax.stop_gradient(inputs))
+    values, logs, policy, bound, size = found
 
     status = flag(
         bound <= request.tolerance(size), Status.CONVERGED, request.at_floor(bound, size, bellman)
@@ -77,31 +85,43 @@ def _solve(mdp: MDP, request: Request, temperature: Any, horizon: int, strict: b
     )
 
 
+class _Stage(NamedTuple):
+    #: `[horizon + 1, S]`, filled from the end up to `values`.
+    table: Array
+    values: Array
+    #: The norm of `values`, and a bound on their error.
+    size: Array
+    error: Array
+    leaders: Leaders | None
+
+
 def _induct(horizon: int, bellman: Bellman, final: Array) -> tuple[Any, ...]:
     """The values, log-probabilities and policies, the error bound, and the values' norm."""
     if bellman.pairs.terminal is not None:
         final = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, final)
 
-    def step(carry: Any, time: Array) -> tuple[Any, Any]:
-        table, later, later_size, error, worst, largest = carry
-        backup = bellman.backup(later)
+    def step(later: _Stage, time: Array) -> tuple[_Stage, Any]:
+        leaders = later.leaders and later.leaders.moved_to(bellman, later.values)
+        if leaders is None:
+            backup = bellman.backup(later.values)
+        else:
+            backup, leaders = leaders.caught_up(bellman, leaders.skips).backup(bellman, later.size)
         size = norm(lax.stop_gradient(backup.values))
-        error = bellman.discount * error + bellman.rounding(later_size, size)
-        table = lax.dynamic_update_index_in_dim(table, backup.values, time, 0)
-        carry = (
-            table,
-            backup.values,
-            size,
-            error,
-            jnp.maximum(worst, error),
-            jnp.maximum(largest, size),
-        )
-        return carry, (backup.log_probabilities, backup.policy)
+        error = bellman.discount * later.error + bellman.rounding(later.size, size)
+        table = lax.dynamic_update_index_in_dim(later.table, backup.values, time, 0)
+        now = _Stage(table, backup.values, size, error, leaders)
+        return now, (backup.log_probabilities, backup.policy, size, error)
 
     size = norm(lax.stop_gradient(final))
-    error = bellman.roundoff * size
-    start = jnp.broadcast_to(final, (horizon + 1, final.size)), final, size, error, error, size
+    leaders = (
+        Leaders.of(bellman, jnp.zeros_like(final), size, bellman.backup(None))
+        if bellman.ranks
+        else None
+    )
+    table = jnp.broadcast_to(final, (horizon + 1, final.size))
+    last = _Stage(table, final, size, bellman.roundoff * size, leaders)
     times = jnp.arange(horizon, dtype=jnp.int32)
-    (values, *_, bound, size), (logs, policy) = lax.scan(step, start, times, reverse=True)
+    first, (logs, policy, sizes, errors) = lax.scan(step, last, times, reverse=True)
+    bound, size = jnp.append(errors, last.error).max(), jnp.append(sizes, size).max()
     # The sum of the errors is itself rounded at every step.
-    return values, logs, policy, bound * (1 + 4 * bellman.roundoff) ** horizon, size
+    return first.table, logs, policy, bound * (1 + 4 * bellman.roundoff) ** horizon, size

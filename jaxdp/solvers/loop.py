@@ -9,9 +9,11 @@ from jax import Array, lax
 from jaxdp.models.arrays import reduce_together
 from jaxdp.models.record import Record
 from jaxdp.models.status import Status, flag
+from jaxdp.solvers import elimination
 from jaxdp.solvers.batching import when
 from jaxdp.solvers.bellman import Backup, Bellman
 from jaxdp.solvers.bounds import Criterion, Residual
+from jaxdp.solvers.elimination import Leaders
 
 RUNNING = -1
 DEFAULT_TOLERANCE = 1e-6
@@ -66,6 +68,7 @@ class Iterate(NamedTuple):
     steps: Array
     work: Array
     status: Array
+    leaders: Leaders | None = None
 
 
 class Rescue(NamedTuple):
@@ -107,7 +110,7 @@ def centre(bellman: Bellman, values: Array) -> tuple[Array, Array]:
 
 def fixed_point(criterion: Criterion, method: Method, request: Request, fault: Array) -> Iterate:
     """Iterate until the status is settled. With a `fault`, that is the status at once."""
-    bellman = criterion.bellman
+    bellman = criterion.bellman._with(ranks=elimination.pays(criterion.bellman))
 
     def judge(values: Array, backup: Backup, r: Residual, last: Iterate, work: Any) -> Iterate:
         slope, floor, size = criterion.bound(r)
@@ -132,20 +135,29 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
 
     def advance(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         last, memory = carry
-        values, memory, work = method.step(criterion, last, memory)
+        leaders = last.leaders and last.leaders.caught_up(bellman)
+        values, memory, work = method.step(criterion, last._replace(leaders=leaders), memory)
         values, size = centre(bellman, values)
-        backup = bellman.backup(values, last.backup.policy, bellman.tie_margin(size))
+        margin = bellman.tie_margin(size)
+        if leaders is None:
+            backup = bellman.backup(values, last.backup.policy, margin)
+        else:
+            backup, leaders = leaders.moved_to(bellman, values).backup(bellman, size, margin)
         residual = Residual.of(bellman, values, size, backup, last.backup.policy)
         at = judge(values, backup, residual, last, work)
         refuted = criterion.refute(values, backup, residual, at.idle)
-        return at._replace(status=jnp.where(refuted != 0, refuted, at.status)), memory
+        status = jnp.where(refuted != 0, refuted, at.status)
+        return at._replace(status=status, leaders=leaders), memory
 
     values, size, backup = _first_backup(bellman, request)
     residual = Residual.of(bellman, values, size, backup, None)
     never, zero = jnp.array(jnp.inf, bellman.dtype), jnp.int32(0)
-    before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 5)
+    before = Iterate(values, backup, residual._replace(high=never), *[never] * 3, *[zero] * 5)  # type: ignore[arg-type]
     first = judge(values, backup, residual, before, 0)
     first = first._replace(status=jnp.where(fault != 0, fault, first.status))
+    if bellman.ranks:
+        leaders = Leaders.of(bellman, values, size, backup)
+        first = first._replace(backup=backup._replace(runner_up=None), leaders=leaders)
     start, rescue = (first, method.start()), method.rescue(criterion)
 
     def running(carry: tuple[Iterate, Any]) -> Array:
@@ -156,7 +168,8 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
 
     def rescued(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         # With no residual left, the next step takes these values as they are.
-        at, (values, memory) = carry[0], rescue.run(*carry)
+        at = carry[0]
+        values, memory = rescue.run(at._replace(leaders=None), carry[1])
         backup = at.backup._replace(values=values + at.backup.gap)
         residual = at.residual._replace(
             low=-at.residual.span / 2, high=at.residual.span / 2, changed=0 * at.residual.changed

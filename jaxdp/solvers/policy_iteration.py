@@ -38,7 +38,10 @@ def correction_equation(
 ) -> tuple[Operator, Array]:
     """The operator and the right-hand side for the policy of the last backup."""
     bellman, backup = criterion.bellman, at.backup
-    chain = bellman.chain(backup.policy, backup.log_probabilities)
+    if at.leaders is None:
+        chain = bellman.chain(backup.policy, backup.log_probabilities)
+    else:
+        chain = Chain(at.leaders.chain, None, None)
     residual = backup.values - backup.gap - at.values
     residual -= jnp.where(bellman.closed, at.residual.middle, 0)
     leak = criterion.leak(at.standstills)

@@ -8,9 +8,10 @@ import numpy as np
 
 import jaxdp
 from jaxdp.models.ragged import Ragged, Tail
+from jaxdp.models.rows import LARGE_TABLE
 
 STATES, ACTIONS = 6, 3
-FORMS = ("dense", "sparse", "scipy", "factored", "table", "recomputed", "custom")
+FORMS = ("dense", "sparse", "scipy", "factored", "table", "recomputed", "custom", "eliminating")
 DISCOUNTS = (0, 1e-9, 0.1, 0.5, 0.9, 0.9, 0.99, 0.999, 0.9999, 1 - 1e-6, 1 - 1e-8)
 
 
@@ -86,6 +87,17 @@ class _Matrix(jaxdp.Form):
         return (self.rows * values[None, None]).sum(-1)
 
 
+class _SeemsLarge(jaxdp.Sparse):
+    """It claims rows so wide that the solvers eliminate actions."""
+
+    def __init__(self, successors: Any, probabilities: Any) -> None:
+        super().__init__(successors, probabilities)
+
+    @property
+    def width(self) -> int:
+        return LARGE_TABLE
+
+
 def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
     """Works on traced arrays."""
     tensor, rewards = model.transitions, model.rewards
@@ -118,6 +130,7 @@ def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
             "dense": tensor,
             "sparse": jaxdp.Sparse(successors, tensor),
             "custom": _Matrix(tensor),
+            "eliminating": _SeemsLarge(successors, tensor),
         }[form]
     return jaxdp.MDP(
         transitions,
