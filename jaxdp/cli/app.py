@@ -1,5 +1,6 @@
 """The commands, their options, and one-line errors."""
 
+import atexit
 import contextlib
 import gc
 import inspect
@@ -211,6 +212,7 @@ def main() -> None:
     # Tables and traces make millions of objects and few cycles; looking for those takes seconds.
     gc.freeze()
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_dir("jaxdp", ensure_exists=True)

@@ -1,7 +1,9 @@
 """From a name on the command line to a function that builds the model."""
 
+import atexit
 import dataclasses
 import functools
+import gc
 import runpy
 import sys
 from collections.abc import Callable
@@ -84,6 +86,8 @@ def _from_grid(path: Path) -> Problem:
 
 
 def _from_script(path: Path, name: str) -> Problem:
+    # The collection at exit, which `main` skips, is what closes a file that a script leaves open.
+    atexit.unregister(gc.freeze)
     sys.path.insert(0, str(path.resolve().parent))
     try:
         found = runpy.run_path(str(path), run_name=path.stem)

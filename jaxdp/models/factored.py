@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models.arrays import HIGHEST, as_floats, as_indices, pick, take
+from jaxdp.models.arrays import HIGHEST, as_floats, as_indices, cast_floats, on_cpu, pick, take
 from jaxdp.models.banded import Banded
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Form
 from jaxdp.models.record import static
 from jaxdp.models.sparse import Sparse
+
+_LANES, _SHORT = 8, 64
 
 
 class Factored(Form):
@@ -31,6 +33,9 @@ class Factored(Form):
     factors: tuple[Dense | Sparse | None, ...]
     #: The destination grid; known once the form has met its state space.
     sizes: tuple[int, ...] = static()
+    #: A short last factor, transposed and padded with zeros to whole SIMD registers, which halves
+    #: the time of the products on a CPU. `targets` then index a grid that is padded likewise.
+    aligned: Array | None
 
     def __init__(self, afterstate: Any, factors: Sequence[Any]) -> None:
         afterstate = as_indices(afterstate, "afterstate")
@@ -39,11 +44,13 @@ class Factored(Form):
                 "Factored takes afterstate of shape [S, A] and at least one factor, "
                 f"not {afterstate.shape} and {len(factors)}"
             )
-        vars(self).update(targets=afterstate.T, factors=tuple(map(_as_factor, factors)), sizes=())
+        vars(self).update(
+            targets=afterstate.T, factors=tuple(map(_as_factor, factors)), sizes=(), aligned=None
+        )
 
     @property
     def afterstate(self) -> Array:
-        return self.targets.T
+        return self._unpadded(self.targets).T
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,30 +70,43 @@ class Factored(Form):
         """Carry values `[S]` back to the afterstates, flat."""
         grid = values.reshape(self.sizes)
         moving = [(axis, factor) for axis, factor in enumerate(self.factors) if factor is not None]
-        # Factors that shrink the grid go first.
-        for axis, factor in sorted(moving, key=lambda at: at[1].shape[0] / self.sizes[at[0]]):
+        # Factors that shrink the grid go first, but after one that aligns its rows.
+        moving.sort(key=lambda at: at[1].shape[0] / self.sizes[at[0]])
+        if self.aligned is not None:
+            moving.sort(key=lambda at: at[0] < grid.ndim - 1)
+        for axis, factor in moving:
             grid = move(factor, grid, axis)
         return grid.reshape(-1)
 
+    def _afterstate_values(self, values: Array) -> Array:
+        def move(factor: Form, grid: Array, axis: int) -> Array:
+            if self.aligned is not None and axis == grid.ndim - 1:
+                return jnp.dot(grid, self.aligned, precision=HIGHEST)
+            return _expect_along(factor, grid, axis)
+
+        return self._each_axis(move, values)
+
     def expect(self, values: Array) -> Array:
-        return take(self._each_axis(_expect_along, values), self.targets).T
+        return take(self._afterstate_values(values), self.targets).T
 
     def expect_at(self, values: Array, state: Array) -> Array:
-        return take(self._each_axis(_expect_along, values), self.targets[:, state])
+        return take(self._afterstate_values(values), self.targets[:, state])
 
     def largest(self, values: Array) -> Array:
         grid = self._each_axis(lambda f, grid, axis: _along(f.largest, grid, axis), values)
-        return take(grid, self.targets).T
+        return take(grid, self._unpadded(self.targets)).T
 
     def restrict(self, policy: Array) -> Form:
         return self._with(targets=pick(self.targets, policy)[None])
 
     def roughly(self) -> Form:
         factors = tuple(factor and Banded.of(factor.roughly()) for factor in self.factors)
-        return self._with(factors=factors)
+        return self._with(factors=factors, aligned=cast_floats(self.aligned, jnp.float32))
 
     def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        origin = jnp.unravel_index(take(self.targets, (action, state)), self._origins)
+        origin = jnp.unravel_index(
+            self._unpadded(take(self.targets, (action, state))), self._origins
+        )
         keys = jax.random.split(key, len(origin))
         moved = tuple(
             place if factor is None else factor.sample(key, place, jnp.int32(0))[0]
@@ -106,7 +126,7 @@ class Factored(Form):
         for sizes in candidates:
             agree = all(size in (0, found) for size, found in zip(known, sizes, strict=True))
             if agree and math.prod(sizes) == count:
-                return self._with(sizes=tuple(sizes))
+                return self._with(targets=self.afterstate.T, sizes=tuple(sizes), aligned=None)
         raise ValueError(
             f"the factors lead to a grid of shape ({', '.join(str(size or '?') for size in known)})"
             f", but the state space has shape {shape}; pass states with one axis for each factor, "
@@ -132,7 +152,26 @@ class Factored(Form):
                 totals *= self._spread(sums, axis)
         targets = jnp.clip(self.targets, 0, totals.size - 1)
         form = self._with(targets=targets, factors=tuple(factors))
-        return form, take(jax.lax.optimization_barrier(totals.reshape(-1)), targets).T
+        return form._with_aligned_factor(), take(
+            jax.lax.optimization_barrier(totals.reshape(-1)), targets
+        ).T
+
+    def _with_aligned_factor(self) -> "Factored":
+        last, rows = self.factors[-1], self._origins[-1]
+        short = _LANES < rows <= min(_SHORT, self.sizes[-1]) and len(self.factors) > 1
+        if not (short and isinstance(last, Dense) and on_cpu()):
+            return self
+        extra = -rows % _LANES
+        return self._with(
+            targets=self.targets + extra * jax.lax.div(self.targets, jnp.int32(rows)),
+            aligned=jnp.pad(last.probabilities[:, 0].T, [(0, 0), (0, extra)]),
+        )
+
+    def _unpadded(self, targets: Array) -> Array:
+        if self.aligned is None:
+            return targets
+        padded = self.aligned.shape[1]
+        return targets - (padded - self._origins[-1]) * (targets // padded)
 
     def _spread(self, rows: Array, axis: int) -> Array:
         """One factor's `[m, 1]` over the afterstate grid."""

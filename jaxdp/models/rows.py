@@ -53,7 +53,8 @@ class Sums(NamedTuple):
     @staticmethod
     def of_each(probabilities: Array) -> "Sums":
         """As if every entry were a row."""
-        return Sums(clipped(probabilities), jnp.minimum(lax.stop_gradient(probabilities), 0))
+        fixed = lax.stop_gradient(probabilities)
+        return Sums(clipped(probabilities), jnp.where(fixed < 0, fixed, 0))
 
     @property
     def totals(self) -> Array:
@@ -85,7 +86,7 @@ def _row_sums_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, A
 @jax.custom_jvp
 def clipped(probabilities: Array) -> Array:
     """A negative entry of the size of rounding, as `1 - p - q` gives, counts as 0."""
-    return jnp.maximum(probabilities, 0)
+    return jnp.where(probabilities < 0, 0, probabilities)
 
 
 clipped.defjvp(lambda primals, tangents: (clipped(*primals), tangents[0]))

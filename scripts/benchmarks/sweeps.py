@@ -115,8 +115,8 @@ def eager() -> Iterator[Row]:
 
 
 def command(folder: str, *arguments: Any) -> str:
-    """Run Python with an empty cache folder of its own."""
-    environment = os.environ | {"XDG_CACHE_HOME": folder}
+    """Run Python with an empty cache folder of its own. It keeps bytecode, as users' does."""
+    environment = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONDONTWRITEBYTECODE": ""}
     root = Path(__file__).parents[2]
     options: dict[str, Any] = {
         "env": environment,
