@@ -8,6 +8,7 @@ import pytest
 
 import jaxdp
 from jaxdp.problems import car_rental, grid_4x3
+from jaxdp.solvers.batching import narrowing_loop
 from tests import forms, oracles
 
 
@@ -39,7 +40,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_lower_for_cuda_with_full_precision_and_no_callback(name, float32):
-    traced = jax.jit(jax.vmap(PROGRAMS[name])).trace(np.ones(8))
+    traced = jax.jit(jax.vmap(PROGRAMS[name])).trace(np.ones(1024 if name == "average" else 8))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     contractions = re.findall(r"stablehlo\.dot_general.*", text)
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in contractions)
@@ -62,3 +63,29 @@ def test_a_lockstep_gradient():
     slopes = jax.jit(jax.vmap(jax.grad(value)))(np.array([1.0, -2.0]))
     expected = [sign * oracles.optimal_values(P, sign * R, 0.99)[0][0] for sign in (1, -1)]
     np.testing.assert_allclose(slopes, expected, rtol=1e-8)
+
+
+def test_a_wide_batch_does_not_idle_behind_its_slowest_members():
+    width = jax.custom_batching.custom_vmap(lambda x: x * 0 + 1)
+    width.def_vmap(lambda count, _, x: (x * 0 + count, True))
+
+    def work(steps):
+        def step(state):
+            return state[0] - 1, state[1] + width(steps)
+
+        return narrowing_loop(lambda state: state[0] > 0, step, (steps, 0 * steps))[1]
+
+    steps = np.where(np.arange(8192) % 16 == 7, 3, np.arange(8192) % 2)
+    steps[[5, 5000]] = 9
+    expected = {0: 0, 1: 8192, 3: 8192 + 2 * 1024, 9: 8192 + 2 * 1024 + 6 * 128}
+    assert jax.jit(jax.vmap(work))(steps).tolist() == [expected[count] for count in steps]
+
+
+def test_a_narrowed_batch_gives_each_member_its_own_answer():
+    P, R = oracles.random_model(0)
+    discounts = np.random.default_rng(0).uniform(0, 0.999, 1024) ** 4
+    batch = jax.jit(jax.vmap(lambda d: jaxdp.solve(jaxdp.MDP(P, R, d, continuing=True))))(discounts)
+    truth = [oracles.optimal_values(P, R, discount)[0] for discount in discounts]
+    assert (np.abs(batch.values - np.array(truth)).max(1) <= batch.error_bound + 1e-11).all()
+    assert batch.converged.all()
+    assert 0 < (batch.steps == batch.steps.max()).sum() < 128

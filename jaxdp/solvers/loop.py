@@ -10,7 +10,7 @@ from jaxdp.models.arrays import reduce_together
 from jaxdp.models.record import Record
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import elimination
-from jaxdp.solvers.batching import when
+from jaxdp.solvers.batching import narrowing_loop, when
 from jaxdp.solvers.bellman import Backup, Bellman
 from jaxdp.solvers.bounds import Criterion, Residual
 from jaxdp.solvers.elimination import Leaders
@@ -164,7 +164,7 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
         return carry[0].status == RUNNING
 
     if rescue is None:
-        return lax.while_loop(running, advance, start)[0]
+        return narrowing_loop(running, advance, start)[0]
 
     def rescued(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         # With no residual left, the next step takes these values as they are.
@@ -177,7 +177,7 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
         return at._replace(values=values, backup=backup, residual=residual), memory
 
     def stretch(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
-        carry = lax.while_loop(lambda c: running(c) & ~rescue.needed(c[1]), advance, carry)
+        carry = narrowing_loop(lambda c: running(c) & ~rescue.needed(c[1]), advance, carry)
         return when(running(carry), rescued, carry)
 
     return lax.while_loop(running, stretch, start)[0]

@@ -11,10 +11,14 @@ from tests import oracles
 from tests.helpers import assert_certified
 
 
-@pytest.mark.parametrize("requests", [3, 150], ids=["banded", "too wide to band"])
-def test_a_long_factor(requests):
-    mdp = car_rental((399, 24), 7, (requests, 2), (requests, 3), discount=0.95)
-    rough = mdp.transitions.roughly().factors[0]
+@pytest.mark.parametrize(("requests", "axis"), [(3, 0), (3, 1), (150, 0)])
+def test_a_long_factor_is_banded_if_it_is_narrow(requests, axis):
+    lots = [(399, requests, requests), (24, 2, 3)][:: -1 if axis else 1]
+    cars, wanted, returned = zip(*lots, strict=True)
+    mdp = car_rental(cars, 7, wanted, returned, discount=0.95)
+    rough, probe = mdp.transitions.roughly(), np.cos(np.arange(10_000, dtype=np.float32))
+    np.testing.assert_allclose(rough.expect(probe), mdp.transitions.expect(probe), atol=1e-5)
+    rough = rough.factors[axis]
     assert isinstance(rough, Banded)
     assert rough.fits == (requests == 3)
     solution = jaxdp.solve(mdp, tol=1e-8)
