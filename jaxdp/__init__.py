@@ -9,7 +9,6 @@ from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.batch.sweep import sweep
 from jaxdp.models import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_values
-from jaxdp.solvers.average import solve_average
 from jaxdp.solvers.finite import solve_finite
 from jaxdp.solvers.history import History, history
 from jaxdp.solvers.inexact import InexactPolicyIteration
@@ -18,7 +17,7 @@ from jaxdp.solvers.policy_iteration import (
     PolicyIteration,
 )
 from jaxdp.solvers.solution import Solution
-from jaxdp.solvers.solve import evaluate, solve
+from jaxdp.solvers.solve import evaluate, solve, solve_average
 from jaxdp.solvers.value_iteration import ValueIteration
 
 __all__ = [

@@ -8,6 +8,7 @@ from matplotlib import colormaps, colors, ticker
 from matplotlib.axes import Axes
 
 from jaxdp.models.mdp import MDP
+from jaxdp.problems.car_rental import first_lot_moves
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 
 #: Beyond this many cells or labels along a side, text would overlap.
@@ -90,10 +91,7 @@ def policy(mdp: MDP, solution: Any, ax: Axes | None = None) -> Axes:
     moves of cars do, get a colour scale centred on 0."""
     ax = ax or _new_axes()[0]
     indices, axes, note = _section(mdp, _first_step(mdp, getattr(solution, "policy", solution)))
-    labels, title = np.asarray(mdp.actions), "action"
-    if "moved" in mdp.lazy_metrics and mdp.space.names[0] == "lot_1":
-        title = "cars moved from lot 1 to lot 2" if labels.ndim == 1 else "cars that lot 1 gains"
-        labels = labels.reshape(len(labels), -1)[:, 0]
+    title, labels = first_lot_moves(mdp) or ("action", np.asarray(mdp.actions))
     names = None
     if labels.ndim > 1 or labels.dtype.kind == "U":
         names, labels = [_literal(label) for label in labels], np.arange(len(labels))
@@ -110,7 +108,7 @@ def policy(mdp: MDP, solution: Any, ax: Axes | None = None) -> Axes:
         scale = colormaps["RdBu_r" if signed else "viridis"]
         if _is_whole(labels):
             scale, low, high = scale.resampled(min(int(high - low) + 1, 255)), low - 0.5, high + 0.5
-        bar = _heat_map(ax, table, axes, title, cmap=scale, norm=colors.Normalize(low, high))
+        bar = _heat_map(ax, table, axes, title, cmap=scale, vmin=low, vmax=high)
         if names is not None:
             _place(bar.ax.yaxis, title, np.array(names))
         elif _is_whole(labels):

@@ -40,7 +40,9 @@ def main(task: str = "--help", *rest: str) -> int:
         sys.exit("jaxdp needs Python 3.11 or later.")
     install(EXTRAS.get(task, ""))
     if task == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", "-q", "-n", "auto", *rest], cwd=ROOT)
+        return subprocess.call(
+            [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", *rest], cwd=ROOT
+        )
     if task == "lint":
         checks = [
             ["ruff", "check"],

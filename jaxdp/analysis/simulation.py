@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.models.arrays import spoil, take, whole
+from jaxdp.models.arrays import spoil, take
+from jaxdp.models.convert import whole
 from jaxdp.models.form import draw
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP

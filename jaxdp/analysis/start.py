@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import as_array, is_traced
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.mdp import MDP
 from jaxdp.models.rows import normalise_rows
 from jaxdp.models.validation import row_tolerance

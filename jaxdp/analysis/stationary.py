@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.models.arrays import is_traced, norm, spoil, unit_roundoff
+from jaxdp.models.arrays import norm, spoil, unit_roundoff
+from jaxdp.models.convert import is_traced
 from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Pairs
 from jaxdp.models.policy import policy_array

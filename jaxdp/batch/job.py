@@ -11,7 +11,8 @@ import numpy as np
 from jaxdp.batch.keywords import declared_static
 from jaxdp.batch.plan import Column, Plan
 from jaxdp.batch.precision import with_fresh_arrays
-from jaxdp.models.arrays import is_traced, working_dtype
+from jaxdp.models.arrays import working_dtype
+from jaxdp.models.convert import is_traced
 from jaxdp.models.mdp import MDP
 from jaxdp.models.names import defaults_of, split_key
 from jaxdp.models.program import Program

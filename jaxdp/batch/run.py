@@ -1,8 +1,10 @@
 """A sweep from start to end."""
 
+import operator
 import threading
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -67,8 +69,16 @@ class Sweep:
 
             engine.run_all((self.plan.chunk(n, block) for n in numbers), counted, self.devices)
 
-    def in_memory(self, shard: tuple[int, int], progress: bool | None) -> tuple[xr.Dataset, Any]:
-        """The results, and the flat statuses."""
+    def results(self, store: Any, shard: Any, progress: bool | None) -> tuple[xr.Dataset, Any]:
+        """The results, and the flat statuses. The arguments are `sweep`'s."""
+        index, count = map(operator.index, shard or (jax.process_index(), jax.process_count()))
+        if not 0 <= index < count:
+            raise ValueError(f"shard must be (i, n) with i from 0 to n - 1, not {shard}")
+        if store is None:
+            return self._in_memory((index, count), progress)
+        return self._stored(store, (index, count), progress)
+
+    def _in_memory(self, shard: tuple[int, int], progress: bool | None) -> tuple[xr.Dataset, Any]:
         check_memory(
             self.plan.size * self.layout.row_bytes,
             f"the result of {self.plan.size:,} variants",
@@ -86,10 +96,10 @@ class Sweep:
         self._run(block, range(shard[0], self.plan.chunk_count(block), shard[1]), work, progress)
         return self.layout.dataset(arrays), arrays["status"]
 
-    def stored(
+    def _stored(
         self, path: Any, shard: tuple[int, int], progress: bool | None
     ) -> tuple[xr.Dataset, Any]:
-        """As `in_memory`, doing only the chunks that the store lacks."""
+        """Do only the chunks that the store lacks."""
         from jaxdp.batch.store import Store
 
         check_memory(

@@ -1,6 +1,5 @@
 """`sweep`. Its machinery is imported on the first call, because xarray and pandas load slowly."""
 
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -62,17 +61,11 @@ def sweep(
         raise unknown_name("name in keep", unknown[0], KEEPABLE)
     if precision not in ("float64", "float32"):
         raise ValueError(f"precision must be 'float64' or 'float32', not {precision!r}")
-    index, count = map(operator.index, shard or (jax.process_index(), jax.process_count()))
-    if not 0 <= index < count:
-        raise ValueError(f"shard must be (i, n) with i from 0 to n - 1, not {shard}")
 
     plan = Plan(build, grid, variants, fixed, static)
     with jax.enable_x64(precision == "float64"):
         run = Sweep(Recipe(build, solve, measure, keep), plan)
-        if store is None:
-            result, statuses = run.in_memory((index, count), progress)
-        else:
-            result, statuses = run.stored(store, (index, count), progress)
+        result, statuses = run.results(store, shard, progress)
         if strict:
             run.raise_on_failures(result, statuses)
     return result

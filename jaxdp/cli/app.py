@@ -190,7 +190,6 @@ def sweep(
             picture=picture,
             store=store,
             shard=read_shard(shard),
-            precision="float32" if float32 else "float64",
         )
     if not all_solved:
         raise typer.Exit(FAILED)

@@ -13,7 +13,7 @@ from jaxdp.batch.plan import Plan
 from jaxdp.cli.catalogue import Problem
 from jaxdp.cli.settings import Solver
 from jaxdp.io import read_policy
-from jaxdp.models.arrays import is_traced
+from jaxdp.models.convert import is_traced
 
 _SAMPLES = 200
 

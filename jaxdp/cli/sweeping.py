@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import jaxdp
 from jaxdp import Status
-from jaxdp.batch.job import RESERVED
+from jaxdp.batch.job import RESERVED, Recipe
 from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
-from jaxdp.batch.run import cause_of
+from jaxdp.batch.run import Sweep, cause_of
 from jaxdp.cli.catalogue import Problem
 from jaxdp.cli.figures import Figures
 from jaxdp.cli.pictures import save_picture
@@ -22,6 +21,7 @@ from jaxdp.cli.report import aligned, in_one_line
 from jaxdp.cli.settings import Solver
 from jaxdp.io import read_scenarios
 from jaxdp.io.sheets import check_rows, write_csv, write_table
+from jaxdp.models.arrays import working_dtype
 from jaxdp.models.program import digest_of
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
@@ -54,7 +54,6 @@ def run_sweep(
     picture: Path | None,
     store: Path | None,
     shard: tuple[int, int] | None,
-    precision: str,
 ) -> bool:
     """Returns whether no scenario failed."""
     if not grid and scenarios is None:
@@ -73,27 +72,16 @@ def run_sweep(
     if out and not (to_zarr or store) and plan.size >= _RESUMABLE:
         files = [path for path in (scenarios, baseline, *problem.sources) if path]
         request = digest_of(
-            repr((fixed, solver, start, precision, list(grid))),
+            repr((fixed, solver, start, working_dtype().name, list(grid))),
             *(np.fromfile(path, np.uint8) for path in files),
             *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
         )
         scratch = out.with_name(f"{out.name}.{request[:8]}.unfinished")
 
-    results = jaxdp.sweep(
-        problem.build,
-        grid=grid,
-        variants=frame,
-        fixed=fixed,
-        static=static,
-        solve=solver,
-        measure=figures,
-        keep=("value", "action") if to_zarr else (),
-        store=out if to_zarr else store or scratch,
-        shard=shard,
-        strict=False,
-        precision=precision,
+    recipe = Recipe(problem.build, solver, figures, ("value", "action") if to_zarr else ())
+    results, statuses = Sweep(recipe, plan).results(
+        out if to_zarr else store or scratch, shard, None
     )
-    statuses = results["status"].to_numpy().ravel()
     if waiting := int((statuses == Status.NOT_RUN).sum()):
         print(f"This shard is done; scenarios left for the others: {waiting:,}.", file=sys.stderr)
         return not (statuses > 0).any()

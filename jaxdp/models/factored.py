@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models.arrays import HIGHEST, as_floats, as_indices, cast_floats, on_cpu, pick, take
+from jaxdp.models.arrays import HIGHEST, cast_floats, on_cpu, pick, take
 from jaxdp.models.banded import Banded
+from jaxdp.models.convert import as_floats, as_indices
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Form
 from jaxdp.models.record import static

@@ -1,7 +1,7 @@
-"""Models given as a function: tabulated, or recomputed a block of states at a time."""
+"""From functions that speak in labels to a model that speaks in indices."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,142 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.models import validation
-from jaxdp.models.arrays import as_array, is_traced, on_cpu, take, working_dtype
+from jaxdp.models.arrays import take, working_dtype
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.labels import Labels, Space
-from jaxdp.models.limits import check_count, check_memory, check_table, device_memory
-from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.limits import check_count, check_memory, check_table
+from jaxdp.models.pairs import Pairs
 from jaxdp.models.program import Program
-from jaxdp.models.record import static
-from jaxdp.models.sparse import Sparse
-from jaxdp.models.validation import Facts, Findings, Raw
-
-T = TypeVar("T")
-
-
-def _block_entries() -> int:
-    """How many outcomes are computed at once: a cache's worth, or enough to fill a GPU."""
-    return 2**17 if on_cpu() else 2**24
-
-
-def _worth_storing(states: int, actions: int, events: int) -> bool:
-    size = states * actions * (events + 1) * (4 + working_dtype().itemsize)
-    return size <= 2**27 or size <= min(device_memory() / 8, 7e8 if on_cpu() else np.inf)
-
-
-class Recomputed(Pairs):
-    """Holds only what is needed for each state, and the programs that give the rest."""
-
-    #: `[S]`, where there are terminal states.
-    terminal_values: Any
-    #: `(state, action, event) -> (successor, reward, probability)`, on indices.
-    outcome: Program
-    #: `(state, action) -> bool`.
-    allows: Program | None
-    #: `[S]` or `[A, S]`, once the model is put under a policy.
-    choice: Array | None
-    sizes: tuple[int, int, int] = static()
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.sizes[0], self.sizes[1] if self.choice is None else 1
-
-    @property
-    def _width(self) -> int:
-        """The outcomes that are computed for each state."""
-        restricted = self.choice is not None and self.choice.ndim == 1
-        return self.sizes[2] * (1 if restricted else self.sizes[1])
-
-    def _rows(self, states: Array) -> tuple[Table, Findings]:
-        # The function is called only where its result counts. Elsewhere it could give NaN,
-        # which masking would hide from the values but not from their gradient.
-        source, terminal, worth = states, None, jnp.zeros(())
-        if self.terminal is not None:
-            terminal, worth = take(self.terminal, states), take(self.terminal_values, states)
-            source = jnp.where(terminal, self.terminal.argmin().astype(states.dtype), states)
-        actions, allowed = jnp.arange(self.sizes[1], dtype=jnp.int32), None
-        if self.choice is not None and self.choice.ndim == 1:
-            actions = take(self.choice, source)[:, None]
-        elif self.allows is not None:
-            allowed = jax.vmap(jax.vmap(self.allows, (None, 0)), (0, None))(source, actions)
-            actions = jnp.where(
-                allowed, actions[None], allowed.argmax(1, keepdims=True).astype(jnp.int32)
-            )
-            allowed = allowed if terminal is None else allowed | terminal[:, None]
-
-        by_pair = jax.vmap(jax.vmap(self.outcome, (None, None, 0)), (None, 0, None))
-        events = jnp.arange(self.sizes[2], dtype=jnp.int32)
-        by_state = jax.vmap(by_pair, (0, 0 if actions.ndim == 2 else None, None))
-        successors, rewards, chances = by_state(source, actions, events)
-        raw = Raw(Sparse(successors, chances), rewards, allowed, terminal, worth)
-        table, findings = validation.tabulate(raw, self.sizes[0])
-        if self.choice is not None and self.choice.ndim == 2:
-            table = table.mix(self.choice[:, states])
-        return table, findings
-
-    def _in_blocks(self, function: Callable[[Array, Array], T], axis: int) -> T:
-        """Join `function(start, states)` along `axis`. The last block overlaps the one before."""
-        count = self.sizes[0]
-        size = min(max(_block_entries() // self._width, 1), count)
-
-        # Under `grad`, a block is computed again, not kept.
-        @jax.checkpoint
-        def block(start: Array) -> T:
-            return function(start, start + jnp.arange(size, dtype=jnp.int32))
-
-        if size == count:
-            return block(jnp.int32(0))
-
-        def whole(part: Any) -> Array:
-            shape = list(part.shape)
-            shape[axis] = count
-            return jnp.zeros(shape, part.dtype)
-
-        def step(number: Array, joined: T) -> T:
-            start = jnp.minimum(number * size, count - size).astype(jnp.int32)
-            return jax.tree.map(
-                lambda x, part: lax.dynamic_update_slice_in_dim(x, part, start, axis % x.ndim),
-                joined,
-                block(start),
-            )
-
-        empty = jax.tree.map(whole, jax.eval_shape(block, jnp.int32(0)))
-        return lax.fori_loop(0, -(-count // size), step, empty)
-
-    def map(self, function: Callable[..., T], *by_state: Any) -> T:
-        def block(start: Array, states: Array) -> T:
-            parts = jax.tree.map(
-                lambda x: lax.dynamic_slice_in_dim(x, start, len(states), x.ndim - 1), by_state
-            )
-            return function(self._rows(states)[0], *parts)
-
-        return self._in_blocks(block, -1)
-
-    def survey(self, store: bool) -> tuple[Pairs, Array, Array]:
-        """One pass: these pairs, as a table if `store`; each state's fault and cancellation."""
-
-        def block(start: Array, states: Array) -> Any:
-            table, findings = self._rows(states)
-            assert findings.cancelled is not None
-            stored = (table.rewards.T, table.form) if store else None
-            return stored, findings.worst, findings.cancelled.max(0)
-
-        stored, faults, cancelled = self._in_blocks(block, 0)
-        return Table(self.terminal, stored[0].T, stored[1]) if store else self, faults, cancelled
-
-    def at(self, values: Array, state: Array) -> tuple[Array, Array]:
-        return self._rows(state[None])[0].at(values, jnp.int32(0))
-
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        return self._rows(state[None])[0].sample(key, jnp.int32(0), action)
-
-    def restrict(self, policy: Array) -> Pairs:
-        restricted = self._with(choice=policy)
-        if _worth_storing(self.sizes[0], 1, self.sizes[2]):
-            return restricted.survey(store=True)[0]
-        return restricted
-
-    def mix(self, weights: Array) -> Pairs:
-        return self._with(choice=weights)
+from jaxdp.models.recomputed import Recomputed, worth_storing
+from jaxdp.models.validation import Facts, Findings
 
 
 class _Choices:
@@ -228,7 +100,7 @@ def tabulate_function(
         f"a state with {sizes[1] * sizes[2]:,} outcomes",
         "use fewer actions or events",
     )
-    store = _worth_storing(*sizes) if store is None else bool(store)
+    store = worth_storing(*sizes) if store is None else bool(store)
     if store:
         check_table(*sizes[:2], (events.size + 1) * (4 + dtype.itemsize), "pass store=False")
 
@@ -290,14 +162,9 @@ def _with_terminals(pairs: Recomputed, ending: Program | None) -> Recomputed:
 
 @jax.jit(static_argnames="store")
 def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Array]:
-    surveyed, faults, cancelled = _with_terminals(pairs, ending).survey(store)
-    episodic = None if surveyed.terminal is None else surveyed.terminal.any()
-    facts = Facts(
-        faults.max(), jnp.asarray(pairs.sizes[2], cancelled.dtype), cancelled.max(), episodic
-    )
-    return surveyed, facts, faults.argmax().astype(jnp.int32)
+    return _with_terminals(pairs, ending).survey(store)
 
 
 @jax.jit
 def _findings(pairs: Recomputed, ending: Program | None, state: Array) -> Findings:
-    return _with_terminals(pairs, ending)._rows(state[None])[1]
+    return _with_terminals(pairs, ending).rows(state[None])[1]

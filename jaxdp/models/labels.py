@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import as_array, is_traced, take, unit_roundoff
+from jaxdp.models.arrays import take, unit_roundoff
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.record import Record, static
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from jaxdp.models import arguments, validation
 from jaxdp.models import policy as policies
-from jaxdp.models import validation
-from jaxdp.models.arrays import as_array, is_traced, pick, working_dtype
+from jaxdp.models.arrays import working_dtype
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Rescaled
 from jaxdp.models.labels import Labels, Space
@@ -65,7 +66,7 @@ class MDP(Record):
         metrics: Mapping[str, Any] | None = None,
         continuing: bool = False,
     ) -> None:
-        form = validation.as_form(transitions)
+        form = arguments.as_form(transitions)
         num_states, num_actions = form.shape
         space = Space.of(num_states if states is None else states)
         labels = Labels.of(num_actions if actions is None else actions, "actions")
@@ -74,17 +75,17 @@ class MDP(Record):
         size = (stored + 1) * working_dtype().itemsize
         check_table(num_states, num_actions, size, "use a form that stores less, or from_function")
         if as_array(terminal_values, "terminal_values").ndim:
-            terminal_values = validation.by_state(terminal_values, "terminal_values", space)
+            terminal_values = arguments.by_state(terminal_values, "terminal_values", space)
         raw = Raw(
             form.placed(space.shape),
-            validation.as_rewards(rewards, form.shape),
-            validation.as_mask(allowed, "allowed", space, num_actions),
-            validation.as_mask(terminal, "terminal", space),
+            arguments.as_rewards(rewards, form.shape),
+            arguments.as_mask(allowed, "allowed", space, num_actions),
+            arguments.as_mask(terminal, "terminal", space),
             terminal_values,
         )
         table, facts = validation.prepare(raw)
         if not is_traced(facts.fault) and facts.fault:
-            hint = validation.order_hint(form.probabilities) if isinstance(form, Dense) else ""
+            hint = arguments.order_hint(form.probabilities) if isinstance(form, Dense) else ""
             raise ValueError(validation.explain(_findings(raw), space, labels) + hint)
         self._assemble(table, facts, discount, space, labels, metrics, continuing)
 
@@ -104,13 +105,13 @@ class MDP(Record):
         vars(self).update(
             pairs=pairs,
             facts=facts,
-            discount=validation.as_discount(discount, facts.terms.dtype),
+            discount=arguments.as_discount(discount, facts.terms.dtype),
             space=space,
             action_labels=labels,
             lazy_metrics={
                 name: metric
                 if isinstance(metric, Partial)
-                else Partial(jnp.asarray, validation.by_state(metric, name, space, len(labels)))
+                else Partial(jnp.asarray, arguments.by_state(metric, name, space, len(labels)))
                 for name, metric in (metrics or {}).items()
             },
             continuing=continuing,
@@ -316,36 +317,13 @@ def _findings(raw: Raw) -> Findings:
 @jax.jit
 def _under(mdp: MDP, policy: Array) -> tuple[MDP, policies.Choice, Array]:
     choice = policies.choose(mdp.pairs, mdp.space, policy, mdp.dtype)
-    invalid = choice.invalid.any()
-    facts = mdp.facts
-    facts = facts._with(
-        fault=jnp.where(facts.fault, facts.fault, flag(invalid, Status.INVALID_POLICY))
-    )
-    if choice.actions.ndim == 2:
-        cancelled = jax.lax.stop_gradient(mdp.pairs.map(_cancelled, choice.actions).max())
-        facts = facts._with(
-            terms=facts.terms + mdp.num_actions + 1,
-            cancelled=cancelled if facts.cancelled is None else cancelled + facts.cancelled,
-        )
     chain = mdp._with(
         pairs=mdp.pairs.under(choice.actions),
-        facts=facts,
+        facts=policies.facts_under(mdp.pairs, mdp.facts, choice),
         action_labels=Labels(None, range(1)),
         lazy_metrics={
-            name: Partial(_metric_under, metric, choice.actions)
+            name: Partial(policies.metric_under, metric, choice.actions)
             for name, metric in mdp.lazy_metrics.items()
         },
     )
-    return chain, choice, invalid
-
-
-def _cancelled(table: Table, weights: Array) -> Array:
-    terms = weights * jnp.where(table.allowed, table.rewards, 0)
-    return 2 * jnp.minimum(terms.clip(min=0).sum(0), (-terms).clip(min=0).sum(0))
-
-
-def _metric_under(metric: Partial, choice: Array) -> Array:
-    table = metric().T
-    if choice.ndim == 1:
-        return pick(table, choice)[:, None]
-    return (choice * jnp.where((choice > 0) | jnp.isfinite(table), table, 0)).sum(0)[:, None]
+    return chain, choice, choice.invalid.any()

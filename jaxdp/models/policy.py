@@ -1,16 +1,19 @@
-"""Reading a `policy` argument."""
+"""Reading a `policy` argument, and what following it does to a model."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.tree_util import Partial
 
-from jaxdp.models.arrays import as_array, pick
+from jaxdp.models.arrays import pick
+from jaxdp.models.convert import as_array
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.rows import normalise_rows
-from jaxdp.models.validation import row_tolerance
+from jaxdp.models.status import Status, flag
+from jaxdp.models.validation import Facts, row_tolerance
 
 
 class Choice(NamedTuple):
@@ -64,6 +67,31 @@ def _weights(table: Table, given: Array, dtype: Any) -> Choice:
     weights, totals = normalise_rows(given.T, jnp.ones(table.shape[0], bool))
     valid = (jnp.abs(totals - 1) <= tolerance) & (table.allowed | (weights.T == 0)).all(0)
     return Choice(weights.T, table.if_terminal(False, ~valid))
+
+
+def facts_under(pairs: Pairs, facts: Facts, choice: Choice) -> Facts:
+    """The facts of the chain that the choice makes. Mixing actions adds to the rounding."""
+    invalid = flag(choice.invalid.any(), Status.INVALID_POLICY)
+    facts = facts._with(fault=jnp.where(facts.fault, facts.fault, invalid))
+    if choice.actions.ndim == 1:
+        return facts
+    cancelled = lax.stop_gradient(pairs.map(_cancelled, choice.actions).max())
+    return facts._with(
+        terms=facts.terms + pairs.shape[1] + 1,
+        cancelled=cancelled if facts.cancelled is None else cancelled + facts.cancelled,
+    )
+
+
+def _cancelled(table: Table, weights: Array) -> Array:
+    terms = weights * jnp.where(table.allowed, table.rewards, 0)
+    return 2 * jnp.minimum(terms.clip(min=0).sum(0), (-terms).clip(min=0).sum(0))
+
+
+def metric_under(metric: Partial, choice: Array) -> Array:
+    table = metric().T
+    if choice.ndim == 1:
+        return pick(table, choice)[:, None]
+    return (choice * jnp.where((choice > 0) | jnp.isfinite(table), table, 0)).sum(0)[:, None]
 
 
 def explain(invalid: Any, policy: Any, space: Space, actions: Labels) -> str:

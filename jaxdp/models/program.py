@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxdp.models.arrays import is_traced
+from jaxdp.models.convert import is_traced
 from jaxdp.models.record import Record, static
 
 #: A digest, and the objects that can only be told apart by identity, such as callbacks.

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import as_floats, pick_rows, take
+from jaxdp.models.arrays import pick_rows, take
+from jaxdp.models.convert import as_floats
 from jaxdp.models.form import Form, check_successor_shape, draw
 from jaxdp.models.limits import check_count, check_table
 from jaxdp.models.rows import Sums, row_sums, scaled

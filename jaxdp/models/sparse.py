@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models.arrays import as_array, as_floats, as_indices, on_cpu, take
+from jaxdp.models.arrays import on_cpu, take
+from jaxdp.models.convert import as_array, as_floats, as_indices
 from jaxdp.models.form import Form, draw
 from jaxdp.models.rows import Rows
 

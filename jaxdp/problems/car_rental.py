@@ -11,7 +11,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxdp.models import MDP, Factored, static
-from jaxdp.models.arrays import HIGHEST, is_traced, take, whole
+from jaxdp.models.arrays import HIGHEST, take
+from jaxdp.models.convert import is_traced, whole
 from jaxdp.models.limits import check_count, check_table
 from jaxdp.models.record import Record
 from jaxdp.problems.distributions import Counts, histogram, poisson
@@ -104,6 +105,16 @@ def car_rental(
     mdp = _build(fleet, rates)
     metrics = {name: Partial(metric, fleet, rates) for name, metric in _METRICS.items()}
     return numbers.finish(mdp, discount, metrics=metrics)
+
+
+def first_lot_moves(mdp: MDP) -> tuple[str, np.ndarray] | None:
+    """A caption, and a number `[A]` for each action; None unless the model is a car rental."""
+    if getattr(mdp.lazy_metrics.get("moved"), "func", None) is not _moved:
+        return None
+    labels = np.asarray(mdp.actions)
+    if labels.ndim == 1:
+        return "cars moved from lot 1 to lot 2", labels
+    return "cars that lot 1 gains", labels[:, 0]
 
 
 def _per_lot(value: Any, rank: int) -> int | None:

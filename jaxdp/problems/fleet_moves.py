@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdp.models.arrays import whole
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_memory
 
 Routes = tuple[tuple[int, int], ...]

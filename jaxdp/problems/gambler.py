@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.models import MDP, Sparse
-from jaxdp.models.arrays import whole
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_table
 from jaxdp.problems.parameters import Numbers, sizes
 

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxdp.models import MDP, Sparse
-from jaxdp.models.arrays import as_array, take
+from jaxdp.models.arrays import take
+from jaxdp.models.convert import as_array
 from jaxdp.models.limits import check_table
 from jaxdp.problems.parameters import Numbers, sizes
 

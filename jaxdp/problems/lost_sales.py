@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.models import MDP, Factored
-from jaxdp.models.arrays import HIGHEST, whole
+from jaxdp.models.arrays import HIGHEST
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_table
 from jaxdp.problems.distributions import geometric, poisson
 from jaxdp.problems.parameters import Numbers, one_of, sizes

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdp.models.arrays import as_array, is_traced, patch, working_dtype
+from jaxdp.models.arrays import patch, working_dtype
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.mdp import MDP
 
 F = TypeVar("F", bound=Callable[..., MDP])

@@ -10,7 +10,7 @@ from jax.scipy.special import gammainc
 from jax.tree_util import Partial
 
 from jaxdp.models import MDP, Factored, Sparse
-from jaxdp.models.arrays import whole
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_table
 from jaxdp.problems.distributions import histogram
 from jaxdp.problems.parameters import Numbers, one_of, sizes

@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from jaxdp.models import MDP, Factored
-from jaxdp.models.arrays import whole
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_table
 from jaxdp.problems.parameters import Numbers, sizes
 

@@ -9,9 +9,9 @@ from jax import Array
 from jaxdp.models.arrays import patch, spoil
 from jaxdp.models.mdp import MDP
 from jaxdp.solvers import arguments
-from jaxdp.solvers.average import solve_average
 from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.solution import Solution, exponentials
+from jaxdp.solvers.solve import solve_average
 
 
 def q_values(mdp: MDP, solution: Any) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import as_array, is_traced, whole
+from jaxdp.models.convert import as_array, is_traced, whole
 from jaxdp.models.limits import MAX_INDEX
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag

@@ -1,86 +1,23 @@
-"""`solve_average`: the best long-run reward a step."""
+"""Solving for the best long-run reward a step."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.models.arrays import norm, pick
-from jaxdp.models.mdp import MDP
 from jaxdp.models.pairs import Table
 from jaxdp.models.status import Status, flag
-from jaxdp.solvers import arguments
-from jaxdp.solvers.batching import one_by_one_on_cpu
 from jaxdp.solvers.bellman import Backup, Bellman
 from jaxdp.solvers.bounds import Bound, Criterion, Residual
-from jaxdp.solvers.derivatives import differentiable
-from jaxdp.solvers.discounted import Answer
-from jaxdp.solvers.loop import Method, Request, fixed_point
+from jaxdp.solvers.loop import Answer, Method, Request, fixed_point
 from jaxdp.solvers.reachability import settle
-from jaxdp.solvers.solution import Solution, publish, raise_on_failure
 
 
-def solve_average(
-    mdp: MDP,
-    method: Method | None = None,
-    *,
-    tol: Any = None,
-    max_steps: Any = None,
-    initial_values: Any = None,
-    initial_policy: Any = None,
-    temperature: Any = None,
-    strict: bool = True,
-) -> Solution:
-    """The best average reward, `gain`, and a policy that earns it. The discount is ignored.
-
-    `error_bound` covers the gain, and the policy's gain is within twice that of the best from
-    every state. `values` are relative to the first state's and carry no bound. A best gain that
-    differs between states is a failure; an ended episode gains 0. The options are `solve`'s.
-    """
-    arguments.check_model(mdp, needs_discount=False)
-    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
-    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    solution = _solve(model._with(discount=None), method, request, temperature, strict)
-    if strict:
-        raise_on_failure(solution.status, mdp.space, solution)
-    return solution
-
-
-@functools.partial(jax.jit, static_argnames="strict")
-def _solve(mdp: MDP, method: Method, request: Request, temperature: Any, strict: bool) -> Solution:
-    bellman = Bellman.of(mdp, temperature, discount=1)
-    fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
-    answer = one_by_one_on_cpu(_find, bellman, request, fault, method)
-    values, gain, logs = differentiable(bellman, answer, "average")
-    return publish(
-        mdp,
-        strict,
-        values=values,
-        policy=answer.policy,
-        bound=answer.bound,
-        status=answer.status,
-        steps=answer.steps,
-        gain=gain,
-        log_probabilities=logs,
-    )
-
-
-def _find(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
+def solve_gain(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
     end = fixed_point(Average(bellman), method, request, fault)
     centred = end.backup.values
-    return Answer(
-        values=centred - jnp.where(bellman.closed, centred[0], 0),
-        centred=centred,
-        policy=end.backup.policy,
-        log_probabilities=end.backup.log_probabilities,
-        gain=end.residual.middle,
-        bound=end.bound,
-        status=end.status,
-        steps=end.steps,
-        culprit=jnp.int32(-1),
-    )
+    return Answer.of(end, centred - jnp.where(bellman.closed, centred[0], 0), end.residual.middle)
 
 
 class Average(Criterion):

@@ -18,8 +18,8 @@ from jaxdp.models.arrays import unit_roundoff
 from jaxdp.solvers import linear
 from jaxdp.solvers.batching import one_by_one_on_cpu, with_constants
 from jaxdp.solvers.bellman import Bellman
-from jaxdp.solvers.discounted import Answer
 from jaxdp.solvers.linear import Operator
+from jaxdp.solvers.loop import Answer
 from jaxdp.solvers.reachability import never_left
 
 T = TypeVar("T")
@@ -30,25 +30,25 @@ _SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
 
 
 def differentiable(
-    bellman: Bellman, answer: Answer, discounts: str
+    bellman: Bellman, answer: Answer, criterion: str
 ) -> tuple[Array, Array, Array | None]:
     """The answer's values, gain and log-probabilities, with their derivatives.
 
-    `discounts` is "average", or what `discounts_of` says.
+    `criterion` is "average", or what `criterion_of` says.
     """
     results = answer.values, answer.gain, answer.log_probabilities
-    equation = functools.partial(_optimality, discounts)
+    equation = functools.partial(_optimality, criterion)
     # An iterate that is returned unconverged is no root, so it has no derivative either.
     return differentiate_as(equation, answer.status == 0, results, bellman, answer)
 
 
-def _optimality(discounts: str, bellman: Bellman, answer: Answer) -> tuple[Any, ...]:
+def _optimality(criterion: str, bellman: Bellman, answer: Answer) -> tuple[Any, ...]:
     """The results as a function of the model.
 
     The unknown is `y = V - discount * mean(V)`. Its equation lacks the eigenvalue that makes
     `V`'s singular at discount 1, and `mean(y)` is the reward a step.
     """
-    discount, average = bellman.discount, discounts == "average"
+    discount, average = bellman.discount, criterion == "average"
     closed = bellman.closed & (average or discount < 1)
     weight = jnp.where(closed, discount, 0)
     if bellman.temperature is None:
@@ -57,7 +57,7 @@ def _optimality(discounts: str, bellman: Bellman, answer: Answer) -> tuple[Any, 
 
     # At discount 1, states that loop for ever at zero reward have no equation; they stay at 0.
     looping: Any = False
-    if discounts in ("one", "any"):
+    if criterion in ("total", "either"):
         followed = lax.stop_gradient(bellman.chain(answer.policy, answer.log_probabilities))
         looping = never_left(followed.pairs, bellman.dtype, lax.stop_gradient(discount) == 1)
 

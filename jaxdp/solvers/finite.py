@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm, whole
+from jaxdp.models.arrays import norm
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag

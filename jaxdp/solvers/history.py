@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import norm, spoil, whole
+from jaxdp.models.arrays import norm, spoil
+from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_memory
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
@@ -18,7 +19,7 @@ from jaxdp.solvers.loop import Method, Request
 from jaxdp.solvers.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxdp.solvers.reachability import free_loops, lead_to_the_end
 from jaxdp.solvers.solution import raise_on_failure
-from jaxdp.solvers.solve import discounts_of, evaluate, find_answer
+from jaxdp.solvers.solve import criterion_of, evaluate, find_answer
 from jaxdp.solvers.value_iteration import ValueIteration, backup_in_place
 
 
@@ -59,23 +60,23 @@ def history(
         choice = model.follow(initial_policy)[1]
         if choice.actions.ndim == 2:
             first = evaluate(model, initial_policy, method)
-    run = _history(model, method, request, first, steps, discounts_of(mdp))
+    run = _history(model, method, request, first, steps, criterion_of(mdp))
     raise_on_failure(run.status, mdp.space)
     return run
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "discounts"))
+@functools.partial(jax.jit, static_argnames=("steps", "criterion"))
 def _history(
-    mdp: MDP, method: Method, request: Request, first: Any, steps: int, discounts: str
+    mdp: MDP, method: Method, request: Request, first: Any, steps: int, criterion: str
 ) -> History:
     bellman = Bellman.of(mdp)
     status = arguments.fault_of(mdp, bellman.discount, [], request.values)
     values = jnp.zeros(mdp.num_states, mdp.dtype) if request.values is None else request.values
     policy = bellman.backup(request.values).policy if request.policy is None else request.policy
     if isinstance(method, PolicyIteration):
-        if request.policy is None and request.values is None and discounts != "below one":
+        if request.policy is None and request.values is None and criterion != "discounted":
             policy = jnp.where(bellman.discount == 1, _first_policy_that_ends(bellman), policy)
-        values, policies, statuses = _policy_iteration(mdp, policy, first, steps, discounts)
+        values, policies, statuses = _policy_iteration(mdp, policy, first, steps, criterion)
     else:
         values, policies = _value_iteration(bellman, method, values, policy, steps)
         statuses = flag(~jnp.isfinite(values).all(), Status.OVERFLOW)
@@ -115,14 +116,14 @@ def _value_iteration(
 
 
 def _policy_iteration(
-    mdp: MDP, policy: Array, first: Any, steps: int, discounts: str
+    mdp: MDP, policy: Array, first: Any, steps: int, criterion: str
 ) -> tuple[Array, Array, Array]:
     bellman = Bellman.of(mdp)
 
     def step(policy: Array, index: Array) -> tuple[Array, Any]:
         chain = bellman._with(pairs=bellman.pairs.under(policy))
-        answer = find_answer(chain, Request(), mdp.facts.fault, PolicyIteration(), discounts)
-        values = differentiable(chain, answer, discounts)[0]
+        answer = find_answer(chain, Request(), mdp.facts.fault, PolicyIteration(), criterion)
+        values = differentiable(chain, answer, criterion)[0]
         centred, status = answer.centred, answer.status
         if first is not None:
             values = jnp.where(index == 0, first.values.ravel(), values)

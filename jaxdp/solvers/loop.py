@@ -71,6 +71,36 @@ class Iterate(NamedTuple):
     leaders: Leaders | None = None
 
 
+class Answer(NamedTuple):
+    """A solve's flat result, before derivatives are attached."""
+
+    values: Array
+    #: `[S]`: the values less a constant, without the rounding that adding it brings.
+    centred: Array
+    policy: Array
+    log_probabilities: Array | None
+    gain: Array
+    bound: Array
+    status: Array
+    steps: Array
+    culprit: Array
+
+    @staticmethod
+    def of(end: Iterate, values: Array, gain: Array) -> "Answer":
+        backup = end.backup
+        return Answer(
+            values=values,
+            centred=backup.values,
+            policy=backup.policy,
+            log_probabilities=backup.log_probabilities,
+            gain=gain,
+            bound=end.bound,
+            status=end.status,
+            steps=end.steps,
+            culprit=jnp.int32(-1),
+        )
+
+
 class Rescue(NamedTuple):
     """It runs between two runs of the loop, because XLA compiles a small model's loop into a
     single kernel only if nothing heavy is inside."""

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import is_traced, patch, spoil
+from jaxdp.models.arrays import patch, spoil
+from jaxdp.models.convert import is_traced
 from jaxdp.models.labels import Space
 from jaxdp.models.mdp import MDP
 from jaxdp.models.record import Record, static

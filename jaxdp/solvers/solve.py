@@ -1,4 +1,4 @@
-"""`solve` and `evaluate`."""
+"""`solve`, `solve_average` and `evaluate`."""
 
 import functools
 from typing import Any
@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import is_traced
+from jaxdp.models.convert import is_traced
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import arguments
+from jaxdp.solvers.average import solve_gain
 from jaxdp.solvers.batching import one_by_one_on_cpu
 from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.derivatives import differentiable
-from jaxdp.solvers.discounted import Answer, solve_discounted
-from jaxdp.solvers.loop import Method, Request
+from jaxdp.solvers.discounted import solve_discounted
+from jaxdp.solvers.loop import Answer, Method, Request
 from jaxdp.solvers.solution import Solution, publish, raise_on_failure
 from jaxdp.solvers.total import solve_total
 
@@ -49,12 +50,30 @@ def solve(
             names the cause, the values are NaN and the policy is -1.
     """
     arguments.check_model(mdp)
-    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
-    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    solution = _solve(model, method, request, temperature, discounts_of(mdp), strict)
-    if strict:
-        raise_on_failure(solution.status, mdp.space, solution)
-    return solution
+    request = tol, max_steps, initial_values, initial_policy
+    return _run(mdp, criterion_of(mdp), method, request, temperature, strict)
+
+
+def solve_average(
+    mdp: MDP,
+    method: Method | None = None,
+    *,
+    tol: Any = None,
+    max_steps: Any = None,
+    initial_values: Any = None,
+    initial_policy: Any = None,
+    temperature: Any = None,
+    strict: bool = True,
+) -> Solution:
+    """The best average reward, `gain`, and a policy that earns it. The discount is ignored.
+
+    `error_bound` covers the gain, and the policy's gain is within twice that of the best from
+    every state. `values` are relative to the first state's and carry no bound. A best gain that
+    differs between states is a failure; an ended episode gains 0. The options are `solve`'s.
+    """
+    arguments.check_model(mdp, needs_discount=False)
+    request = tol, max_steps, initial_values, initial_policy
+    return _run(mdp._with(discount=None), "average", method, request, temperature, strict)
 
 
 def evaluate(mdp: MDP, policy: Any, method: Method | None = None, **options: Any) -> Solution:
@@ -88,21 +107,33 @@ def _with_policy(mdp: MDP, solution: Solution, choice: Any, strict: bool) -> Sol
     )
 
 
-def discounts_of(mdp: MDP) -> str:
-    """Which code the model's discount needs: "below one", "one", or "any" if it is unknown."""
+def criterion_of(mdp: MDP) -> str:
+    """Which code the discount needs: "discounted", "total", or "either" if it is traced."""
     if is_traced(mdp.discount):
-        return "below one" if mdp.continuing else "any"
-    return "one" if float(mdp.discount) == 1 else "below one"
+        return "discounted" if mdp.continuing else "either"
+    return "total" if float(mdp.discount) == 1 else "discounted"
 
 
-@functools.partial(jax.jit, static_argnames=("discounts", "strict"))
-def _solve(
-    mdp: MDP, method: Method, request: Request, temperature: Any, discounts: str, strict: bool
+def _run(
+    mdp: MDP, criterion: str, method: Any, request: Any, temperature: Any, strict: bool
 ) -> Solution:
-    bellman = Bellman.of(mdp, temperature)
+    model, request = arguments.as_request(mdp, *request)
+    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
+    solution = _solve(model, method, request, temperature, criterion, strict)
+    if strict:
+        raise_on_failure(solution.status, mdp.space, solution)
+    return solution
+
+
+@functools.partial(jax.jit, static_argnames=("criterion", "strict"))
+def _solve(
+    mdp: MDP, method: Method, request: Request, temperature: Any, criterion: str, strict: bool
+) -> Solution:
+    average = criterion == "average"
+    bellman = Bellman.of(mdp, temperature, 1 if average else None)
     fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
-    answer = find_answer(bellman, request, fault, method, discounts)
-    values, _, logs = differentiable(bellman, answer, discounts)
+    answer = find_answer(bellman, request, fault, method, criterion)
+    values, gain, logs = differentiable(bellman, answer, criterion)
     return publish(
         mdp,
         strict,
@@ -111,29 +142,30 @@ def _solve(
         bound=answer.bound,
         status=answer.status,
         steps=answer.steps,
+        gain=gain if average else None,
         log_probabilities=logs,
         culprit=answer.culprit,
     )
 
 
 def find_answer(
-    bellman: Bellman, request: Request, fault: Array, method: Method, discounts: str
+    bellman: Bellman, request: Request, fault: Array, method: Method, criterion: str
 ) -> Answer:
-    """Run the code that `discounts_of` asked for."""
-    run = {"below one": _below_one, "one": solve_total, "any": _any}[discounts]
+    """`criterion` is "average", or what `criterion_of` says."""
+    run = {
+        "discounted": solve_discounted,
+        "total": solve_total,
+        "either": _either,
+        "average": solve_gain,
+    }[criterion]
     return one_by_one_on_cpu(run, bellman, request, fault, method)
 
 
-def _below_one(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
-    fault = jnp.maximum(fault, flag(bellman.discount == 1, Status.INVALID_DISCOUNT))
-    return solve_discounted(bellman, request, fault, method)
-
-
-def _any(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
+def _either(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
     # Under a lockstep `vmap` both branches run; a fault makes the wrong one stop at once.
     total = bellman.discount == 1
     return lax.cond(
         total,
         lambda: solve_total(bellman, request, flag(~total, Status.INVALID_DISCOUNT, fault), method),
-        lambda: _below_one(bellman, request, fault, method),
+        lambda: solve_discounted(bellman, request, fault, method),
     )

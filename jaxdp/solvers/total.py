@@ -12,14 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.models.arrays import norm
-from jaxdp.models.pairs import Table
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import linear
 from jaxdp.solvers.batching import select
 from jaxdp.solvers.bellman import REST, Backup, Bellman, Chain
 from jaxdp.solvers.bounds import Bound, Criterion, Residual
-from jaxdp.solvers.discounted import Answer
-from jaxdp.solvers.loop import RUNNING, Method, Request, fixed_point
+from jaxdp.solvers.enclosure import backup_rounding, enclose, least_progress, residual_bound
+from jaxdp.solvers.loop import RUNNING, Answer, Method, Request, fixed_point
 from jaxdp.solvers.reachability import can_reach, ends_at_once, free_loops, lead_to_the_end, settle
 from jaxdp.solvers.value_iteration import ValueIteration
 
@@ -63,7 +62,7 @@ def solve_total(bellman: Bellman, request: Request, fault: Array, method: Method
     final = end.current if bellman.temperature is None else end.proposal
     chain = bellman.chain(final.policy, final.log_probabilities)
     sound = end.evaluated & (end.status <= Status.MAX_STEPS.value)
-    lower, upper, enclosed = _enclose(bellman, chain, end.values, end.lengths, sound)
+    lower, upper, enclosed = enclose(bellman, chain, end.values, end.lengths, sound)
     # Where the policy is not surely better than resting, rest: it then earns at least `lower`.
     resting = (final.policy == REST) | (may_rest & enclosed & (lower <= 0))
     lower = jnp.where(resting, 0, lower)
@@ -130,9 +129,9 @@ def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
         solve, (jnp.stack([jnp.ones_like(rewards), rewards]), guesses, targets)
     )
 
-    error = _error(bellman, chain, values)
+    error = residual_bound(bellman, chain, values)
     proposal = bellman.backup(values, policy.policy, 2 * error)
-    good = _least_progress(bellman, chain, lengths) > 0
+    good = least_progress(bellman, chain, lengths) > 0
     # An improvement that had to be undone, or that is lost in the evaluation's error, is none.
     undone = at.evaluated & (policy.policy == at.current.policy).all()
     improving = (proposal.policy != policy.policy).any() & ~undone
@@ -168,7 +167,7 @@ def _ending_policy(bellman: Bellman, at: _Round) -> tuple[Backup, Array]:
     chain = bellman.chain(proposal.policy, proposal.log_probabilities)
     keep = at.trusted | at.evaluated
     # Lengths that fall at every step prove at once what a search would take many steps to.
-    ends = _least_progress(bellman, chain, _guess_lengths(chain, at)) > 0
+    ends = least_progress(bellman, chain, _guess_lengths(chain, at)) > 0
     trapped = ~(keep & (ends | can_reach(chain, ends_at_once(chain), bellman.dtype, keep & ~ends)))
     gaining = _gaining(bellman, chain, at.values, trapped & at.evaluated)
 
@@ -199,7 +198,7 @@ def _gaining(bellman: Bellman, chain: Chain, values: Array, trapped: Array) -> A
         values = linear.iterate(chain.expect, rewards, values, 2 << rounds, damping=0.5)[0]
         values = jnp.where(trapped, values, 0)
         backed_up = rewards + chain.expect(values)
-        rounding = _rounding(bellman, values, jnp.where(trapped, backed_up, 0))
+        rounding = backup_rounding(bellman, values, jnp.where(trapped, backed_up, 0))
         doubtful = ~trapped | (backed_up - values <= 2 * rounding)
         leaving = settle(lambda out: out | _may_enter(chain, out, bellman.dtype), doubtful)
         return values, ~leaving, rounds + 1
@@ -211,67 +210,3 @@ def _gaining(bellman: Bellman, chain: Chain, values: Array, trapped: Array) -> A
 
 def _may_enter(chain: Chain, states: Array, dtype: Any) -> Array:
     return chain.pairs.map(lambda table: table.largest(states.astype(dtype))[0] > 0)
-
-
-def _rounding(bellman: Bellman, before: Array, after: Array) -> Array:
-    mixed = 0 if bellman.temperature is None else bellman.pairs.shape[1] + 1
-    # One more term covers a discount just below 1 that was rounded to it.
-    return bellman.rounding(norm(before), norm(after), mixed + 1)
-
-
-def _error(bellman: Bellman, chain: Chain, values: Array) -> Array:
-    """A bound on the exact residual of the policy's equation."""
-    backed_up = chain.rewards() + chain.expect(values)
-    return norm(backed_up - values) + _rounding(bellman, values, backed_up)
-
-
-def _least_progress(bellman: Bellman, chain: Chain, lengths: Array) -> Array:
-    """A lower bound on how far `lengths` fall in a step. If it is positive, the chain ends."""
-    plain = bellman._with(facts=bellman.facts._with(cancelled=None))
-    fall = (lengths - chain.expect(lengths)).min() - _rounding(plain, lengths, lengths)
-    return jnp.where(lengths.min() >= 0, fall, 0)
-
-
-def _enclose(
-    bellman: Bellman, chain: Chain, values: Array, lengths: Array, active: Array
-) -> tuple[Array, Array, Array]:
-    """Values `[S]` below the chain's, values above every policy's, and whether both are proved."""
-    assert bellman.may_rest is not None
-    error, progress = _error(bellman, chain, values), _least_progress(bellman, chain, lengths)
-    slack = error * lengths / jnp.where(progress > 0, progress, 1)
-    size = norm(values)
-    lower = values - slack * (1 + 8 * bellman.roundoff) - 2 * bellman.roundoff * size
-
-    def ceiling(upper: Array, margin: Array) -> tuple[Array, Array]:
-        """A true upper bound on a backup of `upper`, and the same with some room to spare."""
-
-        def rows(table: Table) -> tuple[Array, Array]:
-            action_values = bellman.action_values(table, upper)
-            # A pair that pays nothing cannot exceed its best successor, whatever the rounding.
-            cap = jnp.where(table.rewards <= 0, table.largest(upper), jnp.inf)
-            tight, roomy = (
-                bellman.decide(jnp.minimum(action_values + extra, cap), table.terminal).values
-                for extra in (rounding, rounding + margin)
-            )
-            if bellman.temperature is None:
-                return tight, roomy
-            soft = jnp.where(table.allowed.sum(0) > 1, rounding, 0)
-            return tight + soft, roomy + soft + jnp.where(soft > 0, margin, 0)
-
-        rounding = _rounding(bellman, upper, upper) + 2 * bellman.roundoff * norm(upper)
-        return bellman.pairs.map(rows)
-
-    def lift(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        upper, _, count = carry
-        # The margin grows, so that a wide region of tied actions levels out in few passes.
-        tight, roomy = ceiling(upper, error * (1 + count.astype(error.dtype) / 64))
-        holds = (tight <= upper).all()
-        return jnp.where(tight <= upper, upper, roomy), holds, count + 1
-
-    upper = values + 2.5 * slack
-    upper = jnp.where(bellman.may_rest, jnp.maximum(upper, 0), upper)
-    most = 5000 + values.size // 4
-    active &= progress > 0
-    start = (upper, jnp.array(False), jnp.where(active, 0, most).astype(jnp.int32))
-    upper, holds, _ = lax.while_loop(lambda carry: ~carry[1] & (carry[2] < most), lift, start)
-    return lower, upper, holds
