@@ -7,7 +7,7 @@ from scipy import sparse
 
 import jaxdp
 from jaxdp import MDP, Factored, Sparse
-from jaxdp.models import function
+from jaxdp.models import recomputed
 from tests import forms, oracles
 from tests.helpers import METHODS, assert_certified
 
@@ -17,7 +17,7 @@ every_form = pytest.mark.parametrize("form", forms.FORMS)
 
 @pytest.fixture(autouse=True)
 def uneven_blocks(monkeypatch):
-    monkeypatch.setattr(function, "_block_entries", lambda: 5 * 36)
+    monkeypatch.setattr(recomputed, "_block_entries", lambda: 5 * 36)
 
 
 @every_form
