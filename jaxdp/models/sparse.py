@@ -101,9 +101,10 @@ def _fold(
     width = successors.shape[-1]
     if width > _UNROLL_LIMIT or not on_cpu():
         return combine.reduce(term(successors, probabilities), axis=-1)
-    return functools.reduce(
-        combine, (term(successors[..., k], probabilities[..., k]) for k in range(width))
-    )
+    terms = [term(successors[..., k], probabilities[..., k]) for k in range(width)]
+    # In four strands, which the processor overlaps.
+    strands = [functools.reduce(combine, terms[first::4]) for first in range(min(width, 4))]
+    return functools.reduce(combine, strands)
 
 
 @jax.custom_jvp

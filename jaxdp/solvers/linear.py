@@ -121,15 +121,17 @@ def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tup
         residual = half - omega * half_image
         size, rho = norm(residual), inner(b, residual)
         direction = residual + (rho / k.rho) * (alpha / omega) * (k.direction - omega * image)
-        better = size < k.best_size
+        # While it falls fast, the plain step that `best` takes should cut the residual further.
+        ahead = jnp.where(size < k.size / 4, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size)
+        better = ahead < k.best_size
         best = jnp.where(better, x + residual, k.best)
-        best_size = jnp.where(better, size, k.best_size)
+        best_size = jnp.where(better, ahead, k.best_size)
         return _Krylov(x, residual, direction, rho, size, best, best_size, k.steps + 1)
 
     size, rho = norm(b), inner(b, b)
     start = _Krylov(jnp.zeros_like(b), b, b, rho, size, b, size, jnp.int32(0))
     end = lax.while_loop(
-        lambda k: (k.size > target) & (k.size < blown_up) & (k.steps < budget), step, start
+        lambda k: (k.best_size > target) & (k.size < blown_up) & (k.steps < budget), step, start
     )
     # A singular system can shrink the recurrence's residual while x runs away.
     sane = norm(end.best) * unit_roundoff(b.dtype) < 1e-2
