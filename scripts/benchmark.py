@@ -1,11 +1,11 @@
 """Time jaxdp beside its peers, and print the tables of docs/performance.md.
 
-Each case runs in a new process, so that its cold time and peak memory are its own. A peer that
-is not installed is left out, and every answer that is timed is checked against jaxdp's.
+A peer that is not installed is left out, and every answer that is timed is checked against jaxdp's.
 """
 
 import argparse
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -17,8 +17,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.benchmarks import interfaces, research, stored, sweeps  # noqa: E402, F401
-from scripts.benchmarks.timing import CASES, Row, installed  # noqa: E402
+from scripts.benchmarks import accelerator, interfaces, research, stored, sweeps  # noqa: E402, F401
+from scripts.benchmarks.timing import CASES, Row, installed, rows_of  # noqa: E402
 
 
 def duration(seconds: float | None) -> str:
@@ -32,29 +32,49 @@ def duration(seconds: float | None) -> str:
     )
 
 
+def gigabytes(size: float | None) -> str:
+    return f"{size / 1e9:.2f} GB" if size else ""
+
+
+def cells(*texts: str) -> str:
+    return f"| {' | '.join(texts)} |"
+
+
+def header(*names: str) -> str:
+    return f"\n{cells(*names)}\n{'|---' * len(names)}|"
+
+
 def line(row: Row) -> str:
-    ratio = verdict = ""
+    ratio, targets = "", {}
     if row.against is not None:
         gain = row.against / row.warm
         ratio = f"{1 / gain:.2f} of it" if row.at_most else f"{gain:.3g}x"
-        if row.at_most or row.at_least:
-            met = 1 / gain <= row.at_most if row.at_most else gain >= (row.at_least or 0)
-            verdict = f"at most {row.at_most:g}" if row.at_most else f"{row.at_least:g}x"
-            verdict += "" if met else ", **missed**"
+        if row.at_most:
+            targets[f"at most {row.at_most:g}"] = 1 / gain <= row.at_most
+        if row.at_least:
+            targets[f"{row.at_least:g}x"] = gain >= row.at_least
     if row.memory_limit and row.memory:
-        verdict += f"{'; ' if verdict else ''}under {row.memory_limit / 1e9:g} GB"
-        verdict += "" if row.memory < row.memory_limit else ", **missed**"
+        targets[f"under {row.memory_limit / 1e9:g} GB"] = row.memory < row.memory_limit
+    if row.time_limit:
+        targets[f"under {row.time_limit:g} s"] = row.warm < row.time_limit
+    verdict = "; ".join(text if met else f"{text}, **missed**" for text, met in targets.items())
     peer = row.peer if row.against is None else f"{row.peer}: {duration(row.against)}"
-    memory = f"{row.memory / 1e9:.2f} GB" if row.memory else ""
     times = map(duration, (row.build, row.cold, row.warm))
-    return f"| {' | '.join([row.work, *times, memory, peer, ratio, verdict])} |"
+    return cells(row.work, *times, gigabytes(row.memory), peer, ratio, verdict)
 
 
-def machine() -> str:
+def print_interfaces(rows: list[Row]) -> None:
+    ways = dict.fromkeys(row.interface for row in rows)
+    print(header("Warm time a solve (cold time a call)", *ways, "Peak"))
+    for work, group in itertools.groupby(rows, lambda row: row.work):
+        found = list(group)
+        times = (f"{duration(row.warm)} ({duration(row.cold)})" for row in found)
+        print(cells(work, *times, gigabytes(found[-1].memory)))
+
+
+def machine(device: str) -> str:
     names = ["jax", "numpy", "scipy", "quantecon", "mdpsolver", "stormpy"]
     versions = [f"{name} {importlib.metadata.version(name)}" for name in names if installed(name)]
-    probe = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
-    device = subprocess.run(probe, capture_output=True, text=True, check=True).stdout.strip()
     return (
         f"{os.cpu_count()} {platform.machine()} cores, device {device}; "
         f"Python {platform.python_version()}, {', '.join(versions)}"
@@ -77,7 +97,11 @@ def main() -> int:
             print("ROW", json.dumps(row._asdict()), flush=True)
         return 0
 
+    probe = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
+    device = subprocess.check_output(probe, text=True).strip()
     chosen = [name for name in CASES if name.startswith(tuple(options.cases or [""]))]
+    if device == "cpu" and not options.cases:
+        chosen = [name for name in chosen if not name.startswith("accelerator")]
     if not chosen:
         parser.error(f"no such case; choose from {', '.join(CASES)}")
     failed = options.tests and subprocess.call([sys.executable, "-m", "pytest", "-q"], cwd=ROOT)
@@ -86,17 +110,21 @@ def main() -> int:
     environment: dict[str, Any] = {k: v for k, v in os.environ.items() if k not in slowing}
     environment |= {"BENCHMARK_PEERS": "" if options.no_peers else "1"}
     environment |= {"BENCHMARK_MDPAX": options.mdpax or ""}
-    print(f"{machine()}\n\n| Work | Build | Cold | Warm | Peak | Against | Ratio | Target |")
-    print("|---" * 8 + "|", flush=True)
+    print(machine(device))
+    print(header("Work", "Build", "Cold", "Warm", "Peak", "Against", "Ratio", "Target"))
+    by_interface = []
     for name in chosen:
-        command = [sys.executable, __file__, "--inside", name]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as case:
-            for text in case.stdout or ():
-                if text.startswith("ROW "):
-                    print(line(Row(**json.loads(text[4:]))), flush=True)
-        if case.returncode:
+        try:
+            for row in rows_of(name, environment):
+                if row.interface:
+                    by_interface.append(row)
+                else:
+                    print(line(row), flush=True)
+        except subprocess.CalledProcessError:
             failed = True
-            print(f"| {name} failed |", flush=True)
+            print(cells(f"{name} failed"), flush=True)
+    if by_interface:
+        print_interfaces(by_interface)
     return int(bool(failed))
 
 

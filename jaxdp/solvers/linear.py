@@ -122,7 +122,9 @@ def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tup
         size, rho = norm(residual), inner(b, residual)
         direction = residual + (rho / k.rho) * (alpha / omega) * (k.direction - omega * image)
         # While it falls fast, the plain step that `best` takes should cut the residual further.
-        ahead = jnp.where(size < k.size / 4, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size)
+        ahead = jnp.where(
+            size < k.size / 4, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size
+        )
         better = ahead < k.best_size
         best = jnp.where(better, x + residual, k.best)
         best_size = jnp.where(better, ahead, k.best_size)

@@ -80,10 +80,14 @@ def quantecon_car_rental(steps: int | None, discount: float, numbers: Any) -> np
     return quantecon_solve(model, steps)
 
 
-def quantecon_dense(steps: int | None, discount: float, arrays: Any) -> np.ndarray:
+def quantecon_tensor(tensor: Any, rewards: Any, discount: float) -> Any:
     from quantecon.markov import DiscreteDP
 
-    return quantecon_solve(DiscreteDP(arrays[1], arrays[0], discount), steps)
+    return DiscreteDP(rewards, tensor, discount)
+
+
+def quantecon_dense(steps: int | None, discount: float, arrays: Any) -> np.ndarray:
+    return quantecon_solve(quantecon_tensor(arrays[0], arrays[1], discount), steps)
 
 
 def _each(function: Callable[[Any], Any], make: Callable[[], Any], share: slice) -> np.ndarray:

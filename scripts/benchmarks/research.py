@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special, stats
 
+from scripts.benchmarks.models import plain_perishable
 from scripts.benchmarks.timing import (
     TOLERANCE,
     Row,
@@ -22,27 +23,6 @@ from scripts.benchmarks.timing import (
     peak,
     timed,
 )
-
-
-def plain_perishable(life: int, store: bool | None = None) -> Any:
-    """The perishable inventory as a user would first write it."""
-    import jax.numpy as jnp
-
-    import jaxdp
-
-    chances = jnp.diff(stats.gamma.cdf(np.arange(100) + 0.5, 4), prepend=0, append=1)
-
-    def step(stock: Any, order: Any, demand: Any) -> Any:
-        unmet, left = demand, []
-        for units in stock:
-            left.append(jnp.maximum(units - unmet, 0))
-            unmet = jnp.maximum(unmet - units, 0)
-        cost = 3 * order + 5 * unmet + 7 * left[-1] + sum(left[:-1])
-        return (order, *left[:-1]), -cost, chances[demand]
-
-    return jaxdp.MDP.from_function(
-        step, states=(11,) * life, actions=11, events=101, discount=0.99, store=store
-    )
 
 
 @case("perishable")

@@ -7,23 +7,11 @@ from typing import Any
 import numpy as np
 
 from scripts.benchmarks import peers
+from scripts.benchmarks.models import random_dense, random_sparse, slippery_grid
 from scripts.benchmarks.timing import Row, case, fastest, has_peer, peak, timed, warm
 
 #: mdpsolver takes Python lists, which for more non-zeros outgrow the memory.
 _LISTABLE = 10**7
-
-
-def random_sparse(
-    states: int, actions: int = 5, width: int = 20
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(states)
-    chances = rng.random((states, actions, width))
-    chances /= chances.sum(2, keepdims=True)
-    return (
-        rng.integers(states, size=chances.shape, dtype=np.int32),
-        chances,
-        rng.random(chances.shape[:2]),
-    )
 
 
 def _sparse_model(arrays: Any, discount: float | None) -> Any:
@@ -38,6 +26,19 @@ def _measure(work: str, make: Any, solve: Any, target: float) -> tuple[Row, Any]
     memory = peak()
     assert solution.error_bound <= 1e-6
     return Row(work, solving, cold, warm(make, 0.3), memory, at_least=target), solution
+
+
+def _building(row: Row, load: Any, source: str = "NumPy") -> Iterator[Row]:
+    """The row's build, against QuantEcon's loading and the fastest peer's solve."""
+    if row.build and row.against and has_peer("quantecon"):
+        against = warm(load, 0.3) + row.against
+        yield Row(
+            f"Building that model from {source} arrays",
+            row.build,
+            peer="loading and one solve",
+            against=against,
+            at_most=1,
+        )
 
 
 @case("sparse-1m", 1_000_000)
@@ -57,21 +58,14 @@ def sparse(states: int) -> Iterator[Row]:
     }
     for discount, (row, solution) in measured.items():
         rivals: peers.Peers = {}
+        load = functools.partial(peers.quantecon_sparse, *arrays, discount)
         if has_peer("quantecon"):
-            rivals |= peers.quantecon_methods(peers.quantecon_sparse(*arrays, discount), [5, 20])
+            rivals |= peers.quantecon_methods(load(), [5, 20])
         if arrays[0].size <= _LISTABLE:
             rivals |= peers.mdpsolver_methods(*arrays, discount)
-        yield row._replace(
-            cold=row.cold if discount == 0.9 else None, **fastest(rivals, solution.values)
-        )
-
-
-def slippery_grid(side: int, discount: float) -> Any:
-    from jaxdp.problems import gridworld
-
-    cells = -np.ones((side, side))
-    cells[-1, -1] = 0
-    return gridworld(cells, [(side - 1, side - 1)], 0.2, discount)
+        row = row._replace(**fastest(rivals, solution.values))
+        yield row if discount == 0.9 else row._replace(cold=None)
+    yield from _building(row, load)
 
 
 @case("grid-1000", 1000)
@@ -106,15 +100,10 @@ def total(side: int) -> Iterator[Row]:
     yield row._replace(**fastest(peers.storm_grid(side, 0.2), np.sort(-np.ravel(solution.values))))
 
 
-def random_dense(*shape: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(shape[0])
-    tensor = rng.random((*shape, shape[-2]))
-    tensor /= tensor.sum(-1, keepdims=True)
-    return tensor, rng.random(shape)
-
-
 @case("dense")
 def dense() -> Iterator[Row]:
+    import jax
+
     import jaxdp
 
     tensor, rewards = random_dense(1500, 20)
@@ -122,11 +111,15 @@ def dense() -> Iterator[Row]:
         "Dense, 1,500 x 20, 0.99", lambda: jaxdp.MDP(tensor, rewards, 0.99), jaxdp.solve, 2
     )
     rivals: peers.Peers = {}
+    load = functools.partial(peers.quantecon_tensor, tensor, rewards, 0.99)
     if has_peer("quantecon"):
-        from quantecon.markov import DiscreteDP
-
-        rivals = peers.quantecon_methods(DiscreteDP(rewards, tensor, 0.99), [None, 5, 20])
-    yield row._replace(**fastest(rivals, solution.values))
+        rivals = peers.quantecon_methods(load(), [None, 5, 20])
+    yield (row := row._replace(**fastest(rivals, solution.values)))
+    yield from _building(row, load)
+    placed = jax.device_put(tensor)
+    yield from _building(
+        row._replace(build=warm(lambda: jaxdp.MDP(placed, rewards, 0.99))), load, "JAX"
+    )
 
 
 @functools.cache

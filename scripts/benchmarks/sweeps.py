@@ -2,8 +2,6 @@
 
 import functools
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +13,7 @@ from scripts.benchmarks import peers
 from scripts.benchmarks.timing import (
     Row,
     case,
+    command,
     fastest,
     has_peer,
     installed,
@@ -114,19 +113,6 @@ def eager() -> Iterator[Row]:
     yield row._replace(**fastest(rivals if has_peer("quantecon") else {}, solution.values))
 
 
-def command(folder: str, *arguments: Any) -> str:
-    """Run Python with an empty cache folder of its own. It keeps bytecode, as users' does."""
-    environment = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONDONTWRITEBYTECODE": ""}
-    root = Path(__file__).parents[2]
-    options: dict[str, Any] = {
-        "env": environment,
-        "cwd": root,
-        "capture_output": True,
-        "text": True,
-    }
-    return subprocess.run([sys.executable, *arguments], check=True, **options).stdout
-
-
 @case("command")
 def whole_process() -> Iterator[Row]:
     script = (
@@ -205,13 +191,18 @@ def store() -> Iterator[Row]:
     {"max_cars": 999, "max_move": 20, "discount": 0.99},
     "1000 x 1000 states, 41 actions, 0.99",
     1.5e9,
+    4.5,
 )
-def fleet(options: dict[str, Any], name: str, limit: float) -> Iterator[Row]:
+def fleet(
+    options: dict[str, Any], name: str, limit: float, seconds: float | None = None
+) -> Iterator[Row]:
     import jaxdp
 
     mdp = jaxdp.problems.car_rental(**options)
     solving, cold, solution = timed(lambda: jaxdp.solve(mdp))  # noqa: F821
     assert solution.error_bound <= 1e-6
-    row = Row(f"Car rental, {name}", solving, cold, None, peak(), memory_limit=limit)
+    row = Row(
+        f"Car rental, {name}", solving, cold, None, peak(), memory_limit=limit, time_limit=seconds
+    )
     del mdp
     yield row._replace(build=warm(lambda: jaxdp.problems.car_rental(**options), 0.3))

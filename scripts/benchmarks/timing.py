@@ -2,16 +2,20 @@
 
 import functools
 import importlib.util
+import json
 import os
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+ROOT = Path(__file__).resolve().parents[2]
 TOLERANCE = 1e-6
 
 
@@ -30,6 +34,9 @@ class Row(NamedTuple):
     at_least: float | None = None
     at_most: float | None = None
     memory_limit: float | None = None
+    time_limit: float | None = None
+    #: The column in the table of interfaces, if the row belongs there.
+    interface: str = ""
 
 
 CASES: dict[str, Callable[[], Iterator[Row]]] = {}
@@ -41,6 +48,24 @@ def case(name: str, *arguments: Any) -> Callable[[Any], Any]:
         return function
 
     return register
+
+
+def rows_of(name: str, environment: dict[str, str]) -> Iterator[Row]:
+    """Run a case in a new process, so that its cold time and peak memory are its own."""
+    command = [sys.executable, str(ROOT / "scripts" / "benchmark.py"), "--inside", name]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        lines = process.stdout or ()
+        yield from (Row(**json.loads(text[4:])) for text in lines if text.startswith("ROW "))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+
+
+def command(folder: str, *arguments: Any) -> str:
+    """Run Python with an empty cache folder of its own. It keeps bytecode, as users' does."""
+    environment = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.check_output(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True
+    )
 
 
 def installed(name: str) -> bool:
