@@ -67,15 +67,17 @@ def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
     return int(number)
 
 
-def own_copy(array: Any) -> Array:
-    """A large array on the device, safe from later changes to a NumPy original.
+def private(array: Any) -> Array:
+    """A large array on the device, safe from later changes to the memory that it came from.
 
-    NumPy asks for huge pages and XLA does not, so this copies five times as fast as JAX would.
+    On a CPU even a JAX array may share that memory. NumPy asks for huge pages and XLA does not,
+    so this copies up to five times as fast as JAX would.
     """
-    if not isinstance(array, np.ndarray) or not on_cpu():
+    if not on_cpu():
         return jnp.asarray(array)
+    place, array = array.sharding if getattr(array, "committed", False) else None, np.asarray(array)
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
     with ThreadPoolExecutor() as pool:
         list(pool.map(np.copyto, np.array_split(copy, 4), np.array_split(array, 4)))
-    return jax.device_put(copy)
+    return jax.device_put(copy, place)

@@ -17,8 +17,12 @@ class Dense(Rows):
 
     @property
     def terms(self) -> Any:
-        # Adding a zero is exact, so only the fullest row counts; its entries round up to 1.
-        return jnp.ceil(lax.stop_gradient(self.probabilities)).sum(-1).max()
+        return self.terms_among(jnp.ones(self.shape, bool))
+
+    def terms_among(self, used: Array) -> Any:
+        # Adding a zero is exact, so only the fullest row's other entries count.
+        entries = jnp.ceil(jnp.minimum(lax.stop_gradient(self.probabilities), 1)).sum(-1)
+        return jnp.where(used, entries, 0).max()
 
     def expect(self, values: Array) -> Array:
         rows = self.probabilities.reshape(-1, values.size)

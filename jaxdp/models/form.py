@@ -31,11 +31,9 @@ class Form(Record):
         """An upper limit on the products added up in one expectation; it sizes the rounding."""
         return self.shape[0]
 
-    @property
-    def width(self) -> int:
-        """The entries stored for each pair, if every array begins with the axes `[S, A]`, so
-        that some states' rows can be taken out; otherwise 0."""
-        return 0
+    def terms_among(self, used: Array) -> Any:
+        """`terms`, if only the pairs `used[S, A]` count."""
+        return self.terms
 
     def placed(self, shape: tuple[int, ...]) -> "Form":
         """The form in a state space of this shape. `MDP` calls this before anything else."""
@@ -99,7 +97,10 @@ class Form(Record):
 
 
 class Rescaled(Form):
-    """Another form, with each row multiplied by `scale[S, A]`."""
+    """Another form, with each row multiplied by `scale[S, A]`.
+
+    `largest` and `sample` still see a row whose scale is 0; it is forbidden or terminal.
+    """
 
     form: Form
     scale: Array
@@ -114,12 +115,8 @@ class Rescaled(Form):
         return self.form.shape
 
     @property
-    def width(self) -> int:
-        return self.form.width
-
-    @property
     def terms(self) -> Any:
-        return self.form.terms + 1
+        return self.form.terms_among(self.scale > 0) + 1
 
     def expect(self, values: Array) -> Array:
         return _scaled(self.scale, self.form.expect(values))

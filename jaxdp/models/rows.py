@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.models.arrays import patch, pick_rows, spoil, unit_roundoff
-from jaxdp.models.form import Form, check_successor_shape
+from jaxdp.models.form import Form, Rescaled, check_successor_shape
 
 #: From this many entries a table outgrows the cache, and each copy or pass that is spared counts.
 LARGE_TABLE = 2**21
@@ -42,6 +42,14 @@ class Rows(Form):
     def average(self, amounts: Array) -> Array:
         check_successor_shape(amounts, self.probabilities.shape)
         return (self.probabilities * amounts).sum(-1)
+
+
+def row_width(form: Form) -> int:
+    """The entries stored for each pair, if every array of the form begins with the axes `[S, A]`,
+    so that some states' rows can be taken out; otherwise 0."""
+    if isinstance(form, Rescaled):
+        return row_width(form.form)
+    return form.width if isinstance(form, Rows) else 0
 
 
 class Sums(NamedTuple):

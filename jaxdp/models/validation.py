@@ -20,15 +20,16 @@ from jaxdp.models.arrays import (
     unit_roundoff,
     working_dtype,
 )
-from jaxdp.models.convert import is_traced, own_copy
+from jaxdp.models.convert import is_traced, private
 from jaxdp.models.form import Form, Rescaled
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Table
 from jaxdp.models.record import Record
-from jaxdp.models.rows import LARGE_TABLE, Rows
+from jaxdp.models.rows import LARGE_TABLE, Rows, row_width
 from jaxdp.models.status import Status, flag
 
 ROW_TOLERANCE = 1e-5
+_WIDE = 8
 
 
 class Raw(NamedTuple):
@@ -74,20 +75,29 @@ def row_tolerance(terms: Any, *given: Any) -> Any:
 
 def prepare(raw: Raw) -> tuple[Table, Facts]:
     """Check and normalise a whole model. A large one is not copied again unless it must be."""
-    form = raw.form
-    stored = isinstance(form, Rows) and form.probabilities.dtype == working_dtype()
-    if stored and math.prod(form.shape) * form.width >= LARGE_TABLE and not is_traced(raw):
-        raw = raw._replace(form=jax.tree.map(own_copy, form))
-        table, facts, clean = _prepare_in_place(raw)
-        if not is_traced(clean) and clean:
-            return table._with(form=table.form._with(form=raw.form)), facts
+    if _is_large(raw.form) and not is_traced((raw, jnp.zeros(()))):
+        raw = raw._replace(form=jax.tree.map(private, raw.form))
+        if raw.form.probabilities.dtype == working_dtype():  # type: ignore[attr-defined]
+            table, facts, clean = _prepare_in_place(raw)
+            if clean:
+                return table._with(form=table.form._with(form=raw.form)), facts
     return _prepare(raw)
+
+
+def _is_large(form: Form) -> bool:
+    """And so wide that a scale for each row costs little."""
+    wide = isinstance(form, Rows) and form.width >= _WIDE
+    return wide and math.prod(form.shape) * row_width(form) >= LARGE_TABLE
 
 
 @jax.jit
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
     table, findings = tabulate(raw, raw.form.shape[0])
-    return table, summarise(table, findings)
+    facts = summarise(table, findings)
+    if _is_large(raw.form):
+        # Models of one shape share a structure, so that they can be stacked or carried in a loop.
+        table = table._with(form=Rescaled(table.form, jnp.ones_like(table.rewards.T)))
+    return table, facts
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxdp.models.arrays import on_cpu, pick_rows, reduce_together, take
 from jaxdp.models.pairs import Table
-from jaxdp.models.rows import LARGE_TABLE
+from jaxdp.models.rows import LARGE_TABLE, row_width
 from jaxdp.solvers.bellman import Backup, Bellman
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def pays(bellman: Bellman) -> bool:
     table = bellman.pairs
     if not isinstance(table, Table) or not on_cpu():
         return False
-    (states, actions), entries = table.shape, table.shape[1] * table.form.width
+    (states, actions), entries = table.shape, table.shape[1] * row_width(table.form)
     plain = bellman.temperature is None and bellman.may_rest is None
     return plain and actions > 2 and entries >= _LEAST_ENTRIES and states * entries >= LARGE_TABLE
 
@@ -79,7 +79,7 @@ class Leaders(NamedTuple):
             return pick_rows(table.form, actions, states), rewards, actions
 
         stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(stale, rows, (*old, self.stored), table.form.width)
+        form, rewards, stored = _update(stale, rows, (*old, self.stored), row_width(table.form))
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
     def backup(self, bellman: Bellman, size: Array, margin: Any = None) -> tuple[Backup, "Leaders"]:
@@ -100,7 +100,7 @@ class Leaders(NamedTuple):
         def skipping() -> tuple[Backup, Array]:
             held = bellman.action_values(self.chain, self.values)[0]
             kept = Backup(held, self.policy, jnp.zeros_like(held), None), self.lead
-            return _update(self._doubted, some, kept, table.shape[1] * table.form.width)
+            return _update(self._doubted, some, kept, table.shape[1] * row_width(table.form))
 
         backup, lead = lax.cond(self.skips, skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)

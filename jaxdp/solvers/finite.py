@@ -102,10 +102,10 @@ def _induct(horizon: int, bellman: Bellman, final: Array) -> tuple[Any, ...]:
         final = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, final)
 
     def step(later: _Stage, time: Array) -> tuple[_Stage, Any]:
-        leaders = later.leaders and later.leaders.moved_to(bellman, later.values)
-        if leaders is None:
-            backup = bellman.backup(later.values)
+        if later.leaders is None:
+            backup, leaders = bellman.backup(later.values), None
         else:
+            leaders = later.leaders.moved_to(bellman, later.values)
             backup, leaders = leaders.caught_up(bellman, leaders.skips).backup(bellman, later.size)
         size = norm(lax.stop_gradient(backup.values))
         error = bellman.discount * later.error + bellman.rounding(later.size, size)
@@ -114,11 +114,8 @@ def _induct(horizon: int, bellman: Bellman, final: Array) -> tuple[Any, ...]:
         return now, (backup.log_probabilities, backup.policy, size, error)
 
     size = norm(lax.stop_gradient(final))
-    leaders = (
-        Leaders.of(bellman, jnp.zeros_like(final), size, bellman.backup(None))
-        if bellman.ranks
-        else None
-    )
+    zeros = jnp.zeros_like(final)
+    leaders = Leaders.of(bellman, zeros, zeros[0], bellman.backup(None)) if bellman.ranks else None
     table = jnp.broadcast_to(final, (horizon + 1, final.size))
     last = _Stage(table, final, size, bellman.roundoff * size, leaders)
     times = jnp.arange(horizon, dtype=jnp.int32)

@@ -165,7 +165,7 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
 
     def advance(carry: tuple[Iterate, Any]) -> tuple[Iterate, Any]:
         last, memory = carry
-        leaders = last.leaders and last.leaders.caught_up(bellman)
+        leaders = None if last.leaders is None else last.leaders.caught_up(bellman)
         values, memory, work = method.step(criterion, last._replace(leaders=leaders), memory)
         values, size = centre(bellman, values)
         margin = bellman.tie_margin(size)

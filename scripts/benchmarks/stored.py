@@ -28,12 +28,12 @@ def _measure(work: str, make: Any, solve: Any, target: float) -> tuple[Row, Any]
     return Row(work, solving, cold, warm(make, 0.3), memory, at_least=target), solution
 
 
-def _building(row: Row, load: Any, source: str = "NumPy") -> Iterator[Row]:
+def _building(row: Row, load: Any) -> Iterator[Row]:
     """The row's build, against QuantEcon's loading and the fastest peer's solve."""
     if row.build and row.against and has_peer("quantecon"):
         against = warm(load, 0.3) + row.against
         yield Row(
-            f"Building that model from {source} arrays",
+            "Building that model",
             row.build,
             peer="loading and one solve",
             against=against,
@@ -102,7 +102,6 @@ def total(side: int) -> Iterator[Row]:
 
 @case("dense")
 def dense() -> Iterator[Row]:
-    import jax
 
     import jaxdp
 
@@ -116,10 +115,6 @@ def dense() -> Iterator[Row]:
         rivals = peers.quantecon_methods(load(), [None, 5, 20])
     yield (row := row._replace(**fastest(rivals, solution.values)))
     yield from _building(row, load)
-    placed = jax.device_put(tensor)
-    yield from _building(
-        row._replace(build=warm(lambda: jaxdp.MDP(placed, rewards, 0.99))), load, "JAX"
-    )
 
 
 @functools.cache

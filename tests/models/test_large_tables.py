@@ -1,6 +1,6 @@
 """A large table is used as it was given, with a scale for each row, if that is safe."""
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 
@@ -19,20 +19,38 @@ def assert_same_model(mdp, P, R):
     np.testing.assert_allclose(mdp.transitions, P * np.isfinite(R)[..., None], atol=1e-15)
 
 
-def test_an_array_on_the_device_is_not_copied_and_rounded_rows_are_normalised(arrays):
+def test_rounded_rows_are_normalised_by_their_scales(arrays):
     P, R = arrays
-    rounded = jnp.asarray(P * (1 + 5e-6 * np.sin(np.arange(14)))[:, None])
+    rounded = P * (1 + 5e-6 * np.sin(np.arange(14)))[:, None]
     mdp = jaxdp.MDP(rounded, R, 0.9)
-    assert mdp.pairs.form.form.probabilities is rounded
+    assert np.array_equal(mdp.pairs.form.form.probabilities, rounded)
     assert_same_model(mdp, P, R)
 
 
-def test_changing_the_numpy_array_afterwards_changes_nothing(arrays):
+@pytest.mark.parametrize("passed_as", [np.asarray, jax.device_put])
+def test_changing_the_memory_afterwards_changes_nothing(arrays, passed_as):
     P, R = arrays
-    given = np.asfortranarray(P)
-    mdp = jaxdp.MDP(given, R, 0.9)
-    given[:] = 0
+    memory = np.empty(P.nbytes + 64, np.uint8)
+    aligned = np.ndarray(P.shape, P.dtype, memory, -memory.ctypes.data % 64)
+    aligned[:] = P
+    mdp = jaxdp.MDP(passed_as(aligned), R, 0.9)
+    aligned[:] = 0
     assert_same_model(mdp, P, R)
+
+
+def test_ignored_rows_do_not_widen_the_bound(arrays):
+    P, R = arrays
+    sure = np.where(np.isfinite(R)[..., None], P.max(2, keepdims=True) == P, 1 / 400) * 1.000004
+    sure[0] = 1 / 400
+    assert jaxdp.MDP(sure, R, 0.9, terminal=np.arange(400) == 0).facts.terms == 2
+
+
+def test_the_structure_depends_on_the_shape_alone(arrays):
+    P, R = arrays
+    unclean = np.where(np.isfinite(R)[..., None], P, np.nan)
+    traced = jax.eval_shape(lambda rewards: jaxdp.MDP(P, rewards, 0.9), R)
+    models = [jaxdp.MDP(P, R, 0.9), jaxdp.MDP(unclean, R, 0.9), traced]
+    assert len(set(map(jax.tree.structure, models))) == 1
 
 
 def test_a_forbidden_row_may_hold_nan_and_an_allowed_one_may_not(arrays):
