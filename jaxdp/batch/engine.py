@@ -51,7 +51,7 @@ def capacity(job: Job, variants: int) -> int:
     if on_cpu():
         # Some tens of milliseconds of work. It does not depend on the sweep's length, so
         # neither does the program.
-        return _power_of_two(min(1024, 2e6 / job.pairs, 4e6 / _size([job.inputs, job.results])))
+        return _power_of_two(min(1024, 2e6 / job.pairs, 8e6 / _size([job.inputs, job.results])))
     fits = device_memory() / 4 / footprint(job)
     return _power_of_two(min(_WIDEST, fits, max(2 * variants - 1, 256)))
 
