@@ -23,7 +23,7 @@ class Counts(NamedTuple):
     @jax.jit
     def met(self) -> Array:
         """`[n]`: `E min(X, k)`, the demand that a stock of `k` meets."""
-        return _running_sum(self.at_least.at[0].set(0), inclusive=True)
+        return _running_sum(_with_first(self.at_least, 0), inclusive=True)
 
     @jax.jit
     def removed(self) -> Array:
@@ -37,6 +37,11 @@ class Counts(NamedTuple):
         return self.removed()[::-1, ::-1]
 
 
+def _with_first(vector: Array, first: float) -> Array:
+    # Unlike `.at[0].set`, this fuses with its neighbours.
+    return jnp.where(jnp.arange(vector.size) == 0, first, vector)
+
+
 def _running_sum(terms: Array, inclusive: bool) -> Array:
     # A product with a triangle: for short vectors, several times as fast as `cumsum`.
     triangle = jnp.tri(terms.size, k=0 if inclusive else -1, dtype=terms.dtype)
@@ -45,8 +50,8 @@ def _running_sum(terms: Array, inclusive: bool) -> Array:
 
 def _with_tails(exactly: Array, positive: Array, mean: Array) -> Counts:
     """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
-    tails = positive - _running_sum(exactly.at[0].set(0), inclusive=False)
-    return Counts(exactly, patch(tails, tails > 0).at[0].set(1), mean)
+    tails = positive - _running_sum(_with_first(exactly, 0), inclusive=False)
+    return Counts(exactly, _with_first(patch(tails, tails > 0), 1), mean)
 
 
 @jax.jit(static_argnums=1)
