@@ -7,7 +7,7 @@ from scripts.awkward.trial import Setting, run
 SLICE = {
     "discounted dense default float64": [],
     "discounted sparse value float32": [],
-    "discounted eliminating value float64": [],
+    "discounted eliminating value float64": [2062],
     "total sparse default float64": [1026, 4105, 13255, 16465],
     "total factored policy float32": [],
     "average dense default float64": [10691, 10941, 11546, 13016],

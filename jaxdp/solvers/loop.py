@@ -148,7 +148,9 @@ def fixed_point(criterion: Criterion, method: Method, request: Request, fault: A
         halved = r.span < last.record / 2
         idle = jnp.where(halved, 0, last.idle + 1)
         steps, work = last.steps + 1, last.work + work + 1
-        in_noise = (r.span <= 2 * r.rounding) & ((r.span >= last.residual.span) | (r.span == 0))
+        # A value that decays to 0 would shrink the span for ever, long after that stops counting.
+        spent = (r.span >= last.residual.span) | (r.span <= r.rounding / 1000)
+        in_noise = (r.span <= 2 * r.rounding) & spent
         at_floor = (in_noise & (r.gap <= r.rounding)) | criterion.stalled(r, idle)
 
         status = flag(request.exhausted(steps, work), Status.MAX_STEPS, RUNNING)

@@ -102,7 +102,9 @@ def _check_refusal(setting: Setting, model: Model, solution: Any) -> str:
         if status is Status.MULTICHAIN:
             return "but the gains are equal"
         # A huge penalty that must be paid on the way drowns the gain in its rounding.
-        if spread > 1e10 * max(gain, np.abs(model.rewards.max(1)).max()):
+        amounts = np.abs(model.rewards[model.rewards != 0])
+        usual = amounts[amounts < 1e8 * amounts.min(initial=1e9)].max(initial=0)
+        if spread > 1e10 * max(gain, usual):
             return ""
     if setting.precision == "float32" and status is not Status.UNBOUNDED:
         return "" if status < Status.NO_ACTION or model.discount > 1 - 1e-7 else "of a valid model"
