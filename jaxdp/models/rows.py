@@ -1,5 +1,6 @@
 """What the forms that store a row of probabilities for each pair have in common."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -50,6 +51,12 @@ def row_width(form: Form) -> int:
     if isinstance(form, Rescaled):
         return row_width(form.form)
     return form.width if isinstance(form, Rows) else 0
+
+
+def is_large(form: Form) -> bool:
+    """Whether the rows are many, and so wide that one more number for each costs little."""
+    width = row_width(form)
+    return width >= 8 and math.prod(form.shape) * width >= LARGE_TABLE
 
 
 class Sums(NamedTuple):

@@ -3,7 +3,6 @@
 Every model takes this one path, whole or a block at a time, traced or not.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -25,11 +24,10 @@ from jaxdp.models.form import Form, Rescaled
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Table
 from jaxdp.models.record import Record
-from jaxdp.models.rows import LARGE_TABLE, Rows, row_width
+from jaxdp.models.rows import Rows, is_large
 from jaxdp.models.status import Status, flag
 
 ROW_TOLERANCE = 1e-5
-_WIDE = 8
 
 
 class Raw(NamedTuple):
@@ -75,26 +73,22 @@ def row_tolerance(terms: Any, *given: Any) -> Any:
 
 def prepare(raw: Raw) -> tuple[Table, Facts]:
     """Check and normalise a whole model. A large one is not copied again unless it must be."""
-    if _is_large(raw.form) and not is_traced((raw, jnp.zeros(()))):
-        raw = raw._replace(form=jax.tree.map(private, raw.form))
-        if raw.form.probabilities.dtype == working_dtype():  # type: ignore[attr-defined]
+    form = raw.form
+    # Inside `jit` even a constant is traced.
+    if isinstance(form, Rows) and is_large(form) and not is_traced((raw, jnp.zeros(()))):
+        raw = raw._replace(form=jax.tree.map(private, form))
+        if form.probabilities.dtype == working_dtype():
             table, facts, clean = _prepare_in_place(raw)
             if clean:
                 return table._with(form=table.form._with(form=raw.form)), facts
     return _prepare(raw)
 
 
-def _is_large(form: Form) -> bool:
-    """And so wide that a scale for each row costs little."""
-    wide = isinstance(form, Rows) and form.width >= _WIDE
-    return wide and math.prod(form.shape) * row_width(form) >= LARGE_TABLE
-
-
 @jax.jit
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
     table, findings = tabulate(raw, raw.form.shape[0])
     facts = summarise(table, findings)
-    if _is_large(raw.form):
+    if isinstance(raw.form, Rows) and is_large(raw.form):
         # Models of one shape share a structure, so that they can be stacked or carried in a loop.
         table = table._with(form=Rescaled(table.form, jnp.ones_like(table.rewards.T)))
     return table, facts

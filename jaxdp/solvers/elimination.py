@@ -14,13 +14,13 @@ from jax import Array, lax
 
 from jaxdp.models.arrays import on_cpu, pick_rows, reduce_together, take
 from jaxdp.models.pairs import Table
-from jaxdp.models.rows import LARGE_TABLE, row_width
+from jaxdp.models.rows import is_large, row_width
 from jaxdp.solvers.bellman import Backup, Bellman
 
 T = TypeVar("T")
 
-#: With fewer entries for each state, the bookkeeping costs what the skipping saves.
-_LEAST_ENTRIES = 48
+#: With fewer, the bookkeeping costs what the skipping saves.
+_LEAST_ACTIONS = 5
 #: Beyond this share of the states, reading them all in order is faster than picking some out.
 _MOST_DOUBTED = 0.25
 _BLOCK_ENTRIES = 2**17
@@ -31,9 +31,8 @@ def pays(bellman: Bellman) -> bool:
     table = bellman.pairs
     if not isinstance(table, Table) or not on_cpu():
         return False
-    (states, actions), entries = table.shape, table.shape[1] * row_width(table.form)
     plain = bellman.temperature is None and bellman.may_rest is None
-    return plain and actions > 2 and entries >= _LEAST_ENTRIES and states * entries >= LARGE_TABLE
+    return plain and table.shape[1] >= _LEAST_ACTIONS and is_large(table.form)
 
 
 class Leaders(NamedTuple):

@@ -1,12 +1,14 @@
 """The default method: policy iteration that evaluates only as well as is useful."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.models.arrays import norm, on_cpu
-from jaxdp.models.pairs import Table
+from jaxdp.models.pairs import Pairs, Table
+from jaxdp.models.rows import is_large
 from jaxdp.solvers import linear
 from jaxdp.solvers.bounds import Criterion, Discounted
 from jaxdp.solvers.linear import Effort, Operator
@@ -56,7 +58,11 @@ class InexactPolicyIteration(Method):
         wide = bellman.dtype == jnp.float64 and isinstance(bellman.pairs, Table)
         large = wide and discounted and states >= _LARGE and on_cpu()
         improve = _for_large_models if large else _improve
-        correction, effort, work = improve(criterion, at, _Aim(target, effort, final))
+        evaluate = functools.partial(improve, criterion, at, _Aim(target, effort, final))
+        if discounted and at.leaders is None and _rows_cost_more_than_backups(bellman.pairs):
+            backed_up = at.backup.values - at.values, memory, jnp.int32(0)
+            evaluate = functools.partial(lax.cond, _racing(at), lambda: backed_up, evaluate)
+        correction, effort, work = evaluate()
         return at.values + correction, effort, work
 
     def rescue(self, criterion: Criterion) -> Rescue | None:
@@ -70,6 +76,17 @@ class InexactPolicyIteration(Method):
 
     def opening(self) -> Method | None:
         return ModifiedPolicyIteration()
+
+
+def _rows_cost_more_than_backups(pairs: Pairs) -> bool:
+    """Copying a policy's rows into fresh memory takes as long as reading them thirty times."""
+    return isinstance(pairs, Table) and is_large(pairs.form) and pairs.shape[1] > 1 and on_cpu()
+
+
+def _racing(at: Iterate) -> Array:
+    """Whether there have been only backups so far, each cutting the residual about tenfold."""
+    pace = 3 * (at.residual.top - at.residual.bottom) * 0.1 ** (at.steps - 1).astype(at.bound.dtype)
+    return (at.work == at.steps) & (at.residual.span <= pace)
 
 
 def _improve(criterion: Criterion, at: Iterate, aim: _Aim) -> Result:

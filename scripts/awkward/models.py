@@ -116,7 +116,10 @@ def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
             terminal_values=model.terminal_values,
             store=form == "table",
         )
-    successors = np.broadcast_to(np.arange(STATES), tensor.shape)
+    successors: Any = np.broadcast_to(np.arange(STATES), tensor.shape)
+    if form == "eliminating":  # It takes five actions; the two more are forbidden.
+        tensor, successors = (jnp.pad(x, [(0, 0), (0, 2), (0, 0)]) for x in (tensor, successors))
+        rewards = jnp.pad(rewards, [(0, 0), (0, 2)], constant_values=-jnp.inf)
     if form == "scipy":
         places: Any = np.indices((STATES, ACTIONS, STATES - 2), np.int32).reshape(3, -1)
         starts: Any = np.arange(STATES + 1, dtype=np.int32) * ACTIONS * (STATES - 2)

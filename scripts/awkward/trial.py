@@ -11,7 +11,7 @@ import numpy as np
 import jaxdp
 from jaxdp import Status
 from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
-from scripts.awkward.models import Model, build, generate
+from scripts.awkward.models import ACTIONS, Model, build, generate
 
 CRITERIA = ("discounted", "total", "average", "finite", "soft")
 METHODS = {
@@ -75,7 +75,7 @@ def _check_answer(setting: Setting, model: Model, solution: Any) -> str:
         best, earned = exact.induction(policy)
     elif setting.criterion == "soft":
         best, earned = exact.soft_optimum(
-            Fraction(model.temperature), solution.log_probabilities.tolist()
+            Fraction(model.temperature), solution.log_probabilities[:, :ACTIONS].tolist()
         )
     else:
         best, earned = exact.optimum(policy)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scripts.benchmarks.models import FORMS, example, random_sparse
+from scripts.benchmarks.models import FORMS, example, random_dense, random_sparse
 from scripts.benchmarks.timing import Row, case, command, peak, timed
 
 BATCH = 32
@@ -73,6 +73,7 @@ def methods() -> Iterator[Row]:
     maze[70, 30], wide = 10, random_sparse(20_000, 25, 9)
     models = {form: example(form, large=True) for form in FORMS} | {
         "wide sparse": jaxdp.MDP(jaxdp.Sparse(*wide[:2]), wide[2], 0.95),
+        "dense with two actions": jaxdp.MDP(*random_dense(2500, 2), 0.9),
         "maze": jaxdp.problems.gridworld(maze, [(70, 30)], 0.3, 0.995),
         "savings": jaxdp.problems.savings(70, 30),
         "lost sales": jaxdp.problems.lost_sales(3, discount=0.999),

@@ -49,3 +49,12 @@ def test_a_large_dense_tensor():
     P, R = oracles.random_model(0, states=150, actions=13)
     solution = jaxdp.solve(jaxdp.MDP(P, R, 0.9), jaxdp.ValueIteration())
     assert_certified(solution, oracles.optimal_values(P, R, 0.9)[0])
+
+
+@pytest.mark.parametrize("staying", [0, 0.99], ids=["backups alone", "evaluation too"])
+def test_a_large_tensor_with_few_actions(staying):
+    P, R = oracles.random_model(0, states=1030, actions=2)
+    P = staying * np.eye(1030)[:, None] + (1 - staying) * P
+    solution = jaxdp.solve(jaxdp.MDP(P, R, 0.99))
+    assert_certified(solution, oracles.optimal_values(P, R, 0.99)[0])
+    assert solution.steps < 12
