@@ -17,7 +17,8 @@ from jaxdp.models.form import Form
 from jaxdp.models.record import static
 from jaxdp.models.sparse import Sparse
 
-_LANES, _SHORT = 8, 64
+#: A SIMD register's numbers; the longest last axis, and the largest grid, that gain by padding.
+_LANES, _SHORT, _SMALL = 8, 64, 2**16
 
 
 class Factored(Form):
@@ -153,14 +154,14 @@ class Factored(Form):
                 totals *= self._spread(sums, axis)
         targets = jnp.clip(self.targets, 0, totals.size - 1)
         form = self._with(targets=targets, factors=tuple(factors))
-        return form._with_aligned_factor(), take(
-            jax.lax.optimization_barrier(totals.reshape(-1)), targets
-        ).T
+        totals = take(jax.lax.optimization_barrier(totals.reshape(-1)), targets)
+        return form._with_aligned_factor(), totals.T
 
     def _with_aligned_factor(self) -> "Factored":
         last, rows = self.factors[-1], self._origins[-1]
-        short = _LANES < rows <= min(_SHORT, self.sizes[-1]) and len(self.factors) > 1
-        if not (short and isinstance(last, Dense) and on_cpu()):
+        short = _LANES < rows <= min(_SHORT, self.sizes[-1]) and len(self.factors) == 2
+        small = math.prod(self._origins) <= _SMALL
+        if not (short and small and isinstance(last, Dense) and on_cpu()):
             return self
         extra = -rows % _LANES
         return self._with(

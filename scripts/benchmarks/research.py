@@ -93,7 +93,10 @@ def savings() -> Iterator[Row]:
 
     import jaxdp
 
-    solving, cold, solution = timed(lambda: jaxdp.solve(jaxdp.problems.savings()))
+    def ours() -> Any:
+        return jaxdp.solve(jaxdp.problems.savings())
+
+    solving, cold, solution = timed(ours)
     row = Row("Savings, 150 x 100, built and solved", solving, cold, None, peak(), at_least=2)
     mdp = jaxdp.problems.savings()
     arrays = *mdp.states.values(), mdp.transitions.factors[1].probabilities[:, 0]
@@ -118,7 +121,7 @@ def savings() -> Iterator[Row]:
         return jax.lax.while_loop(lambda carry: carry[2], improve, start)[0]
 
     rivals: dict[str, Any] = {"policy iteration by hand in JAX": lambda: by_hand(*arrays)}
-    yield row._replace(**fastest(rivals if has_peer() else {}, solution.values))
+    yield row._replace(**fastest(rivals if has_peer() else {}, solution.values, ours=ours))
 
 
 @case("gradient")
@@ -202,7 +205,8 @@ def bus_engines() -> Iterator[Row]:
     from scripts import bus_engines as bus
 
     counts = bus.simulated_counts()
-    fitting, cold, result = timed(lambda: bus.estimate(counts, bus.INCREMENTS))
+    ours = functools.partial(bus.estimate, counts, bus.INCREMENTS)
+    fitting, cold, result = timed(ours)
     assert result.converged
     rivals: dict[str, Any] = {
         f"NumPy and SciPy, {method}": functools.partial(
@@ -210,5 +214,7 @@ def bus_engines() -> Iterator[Row]:
         )
         for method in ("BFGS", "L-BFGS-B")
     }
-    best = fastest(rivals if has_peer() else {}, result.params, 1e-3)
-    yield Row("Rust's bus engines, fitted", fitting, cold, None, peak(), at_least=2, **best)
+    best = fastest(rivals if has_peer() else {}, result.params, 1e-3, ours)
+    yield Row("Rust's bus engines, fitted", fitting, cold, None, peak(), at_least=2)._replace(
+        **best
+    )

@@ -20,12 +20,17 @@ def _sparse_model(arrays: Any, discount: float | None) -> Any:
     return jaxdp.MDP(jaxdp.Sparse(*arrays[:2]), arrays[2], discount)
 
 
-def _measure(work: str, make: Any, solve: Any, target: float) -> tuple[Row, Any]:
+def _measure(work: str, make: Any, solve: Any, target: float) -> tuple[Row, Any, Any]:
+    """The row, the solution, and the timed call."""
     mdp = make()
     solving, cold, solution = timed(lambda: solve(mdp))
     memory = peak()
     assert solution.error_bound <= 1e-6
-    return Row(work, solving, cold, warm(make, 0.3), memory, at_least=target), solution
+    return (
+        Row(work, solving, cold, warm(make, 0.3), memory, at_least=target),
+        solution,
+        lambda: solve(mdp),
+    )
 
 
 def _building(row: Row, load: Any) -> Iterator[Row]:
@@ -56,14 +61,14 @@ def sparse(states: int) -> Iterator[Row]:
         )
         for discount in (0.9, 0.99)
     }
-    for discount, (row, solution) in measured.items():
+    for discount, (row, solution, ours) in measured.items():
         rivals: peers.Peers = {}
         load = functools.partial(peers.quantecon_sparse, *arrays, discount)
         if has_peer("quantecon"):
             rivals |= peers.quantecon_methods(load(), [5, 20])
         if arrays[0].size <= _LISTABLE:
             rivals |= peers.mdpsolver_methods(*arrays, discount)
-        row = row._replace(**fastest(rivals, solution.values))
+        row = row._replace(**fastest(rivals, solution.values, ours=ours))
         yield row if discount == 0.9 else row._replace(cold=None)
     yield from _building(row, load)
 
@@ -74,7 +79,7 @@ def grid(side: int) -> Iterator[Row]:
     import jaxdp
 
     make = functools.partial(slippery_grid, side, 0.999)
-    row, solution = _measure(f"Slippery grid, {side} x {side}, 0.999", make, jaxdp.solve, 3)
+    row, solution, ours = _measure(f"Slippery grid, {side} x {side}, 0.999", make, jaxdp.solve, 3)
     mdp = make()
     successors, chances = (
         np.array(mdp.transitions.successors),
@@ -84,10 +89,12 @@ def grid(side: int) -> Iterator[Row]:
     arrays = successors, chances, np.asarray(mdp.rewards)
     rivals: peers.Peers = {}
     if has_peer("quantecon"):
-        rivals |= peers.quantecon_methods(peers.quantecon_sparse(*arrays, 0.999), [20, 60])
+        rivals |= peers.quantecon_methods(
+            peers.quantecon_sparse(*arrays, 0.999), [20, 60] if side <= 300 else [20]
+        )
     if side <= 300:
         rivals |= peers.mdpsolver_methods(*arrays, 0.999)
-    yield row._replace(**fastest(rivals, solution.values))
+    yield row._replace(**fastest(rivals, solution.values, ours=ours))
 
 
 @case("total-1000", 1000)
@@ -96,8 +103,12 @@ def total(side: int) -> Iterator[Row]:
     import jaxdp
 
     make = functools.partial(slippery_grid, side, 1)
-    row, solution = _measure(f"Slippery grid, {side} x {side}, discount 1", make, jaxdp.solve, 2)
-    yield row._replace(**fastest(peers.storm_grid(side, 0.2), np.sort(-np.ravel(solution.values))))
+    row, solution, ours = _measure(
+        f"Slippery grid, {side} x {side}, discount 1", make, jaxdp.solve, 2
+    )
+    yield row._replace(
+        **fastest(peers.storm_grid(side, 0.2), np.sort(-np.ravel(solution.values)), ours=ours)
+    )
 
 
 @case("dense")
@@ -106,14 +117,14 @@ def dense() -> Iterator[Row]:
     import jaxdp
 
     tensor, rewards = random_dense(1500, 20)
-    row, solution = _measure(
+    row, solution, ours = _measure(
         "Dense, 1,500 x 20, 0.99", lambda: jaxdp.MDP(tensor, rewards, 0.99), jaxdp.solve, 2
     )
     rivals: peers.Peers = {}
     load = functools.partial(peers.quantecon_tensor, tensor, rewards, 0.99)
     if has_peer("quantecon"):
         rivals = peers.quantecon_methods(load(), [None, 5, 20])
-    yield (row := row._replace(**fastest(rivals, solution.values)))
+    yield (row := row._replace(**fastest(rivals, solution.values, ours=ours)))
     yield from _building(row, load)
 
 
@@ -130,7 +141,8 @@ def small_models() -> Iterator[Row]:
         return jaxdp.MDP(tensor, rewards, 0.95)
 
     variants = dict(zip(("tensor", "rewards"), random_dense(10_000, 30, 4), strict=True))
-    solving, cold, results = timed(lambda: jaxdp.sweep(build, variants=variants))
+    ours = functools.partial(jaxdp.sweep, build, variants=variants)
+    solving, cold, results = timed(ours)
     row = Row(
         "10,000 dense 30 x 4 models, built and solved", solving, cold, None, peak(), at_least=5
     )
@@ -141,7 +153,9 @@ def small_models() -> Iterator[Row]:
             )
             for k in (None, 5)
         }
-        yield row._replace(**fastest(rivals if has_peer("quantecon") else {}, results.value))
+        yield row._replace(
+            **fastest(rivals if has_peer("quantecon") else {}, results.value, ours=ours)
+        )
 
 
 @case("criteria")
@@ -160,7 +174,7 @@ def criteria() -> Iterator[Row]:
 
         model = peers.quantecon_sparse(*arrays, 0.99)
         rivals = {"QuantEcon": lambda: backward_induction(model, 50)[0]}
-    yield finite[0]._replace(**fastest(rivals, finite[1].values))
+    yield finite[0]._replace(**fastest(rivals, finite[1].values, ours=finite[2]))
     yield average[0]._replace(
         **fastest(peers.mdpsolver_methods(*arrays, None), average[1].values, 1e-5)
     )

@@ -16,6 +16,7 @@ from scripts.benchmarks.timing import (
     command,
     fastest,
     has_peer,
+    in_turns,
     installed,
     once,
     peak,
@@ -69,14 +70,17 @@ def sweeps() -> Iterator[Row]:
                 )
                 for k in (None, 20, 60)
             }
-            best = fastest(rivals if has_peer("quantecon") else {}, results.value[:PEER_VARIANTS])
+            best = fastest(
+                rivals if has_peer("quantecon") else {},
+                results.value[:PEER_VARIANTS],
+                ours=functools.partial(sweep, random_numbers(), discount),
+            )
             if best:
                 best["peer"] += f", scaled from {PEER_VARIANTS}"
                 best["against"] *= VARIANTS / PEER_VARIANTS
             work = f"Car-rental `sweep`, {VARIANTS:,} variants, {discount}"
-            yield Row(
-                work, solving, cold if discount == 0.9 else None, None, memory, at_least=50, **best
-            )
+            row = Row(work, solving, cold if discount == 0.9 else None, None, memory, at_least=50)
+            yield row._replace(**best)
 
 
 @case("vmap")
@@ -92,7 +96,11 @@ def plain_vmap() -> Iterator[Row]:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     yield row._replace(
-        **fastest({"`sweep` on one core": lambda: sweep(numbers).value}, solutions.values)
+        **fastest(
+            {"`sweep` on one core": lambda: sweep(numbers).value},
+            solutions.values,
+            ours=lambda: run(numbers),
+        )
     )
 
 
@@ -100,7 +108,10 @@ def plain_vmap() -> Iterator[Row]:
 def eager() -> Iterator[Row]:
     import jaxdp
 
-    solving, cold, solution = timed(lambda: jaxdp.solve(jaxdp.problems.car_rental()))
+    def ours() -> Any:
+        return jaxdp.solve(jaxdp.problems.car_rental())
+
+    solving, cold, solution = timed(ours)
     row = Row(
         "Eager `solve(car_rental())`, built and solved", solving, cold, None, peak(), at_least=10
     )
@@ -110,7 +121,9 @@ def eager() -> Iterator[Row]:
         )
         for k in (None, 20, 60)
     }
-    yield row._replace(**fastest(rivals if has_peer("quantecon") else {}, solution.values))
+    yield row._replace(
+        **fastest(rivals if has_peer("quantecon") else {}, solution.values, ours=ours)
+    )
 
 
 @case("command")
@@ -120,14 +133,16 @@ def whole_process() -> Iterator[Row]:
         "print(solve(20, 0.9, [3, 4, 3, 2, 2])[0])"
     )
     with tempfile.TemporaryDirectory() as folder:
-        solving, cold, text = timed(lambda: command(folder, "-m", "jaxdp", "solve", "car-rental"))
+        ours = functools.partial(command, folder, "-m", "jaxdp", "solve", "car-rental")
+        solving, cold, text = timed(ours)
         rivals: peers.Peers = {"a QuantEcon script": lambda: float(command(folder, "-c", script))}
         best = fastest(
             rivals if has_peer("quantecon") else {},
             float(text.split("V(0, 0) =")[1].split()[0]),
             1e-4,
+            ours,
         )
-    yield Row("`jaxdp solve car-rental`, whole process", solving, cold, at_least=1, **best)
+    yield Row("`jaxdp solve car-rental`, whole process", solving, cold, at_least=1)._replace(**best)
 
 
 @case("spreadsheet")
@@ -142,18 +157,17 @@ def spreadsheet() -> Iterator[Row]:
     table = {"name": [f"plan {i}" for i in range(len(numbers))]} | dict(
         zip(names, numbers.T.tolist(), strict=True)
     )
-    with tempfile.TemporaryDirectory() as folder:
-        write_table(Path(folder, "in.xlsx"), table)
-        files = ["--scenarios", f"{folder}/in.xlsx", "--out", f"{folder}/out.xlsx"]
-        whole, cold, _ = timed(
-            lambda: command(folder, "-m", "jaxdp", "sweep", "car-rental", *files)
-        )
     options: dict[str, Any] = {
         "measure": lambda mdp, solution, _: jaxdp.long_run(mdp, solution),
         "keep": (),
     }
     sweep(numbers[:9], **options)
-    inner = warm(lambda: sweep(numbers, **options))
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(Path(folder, "in.xlsx"), table)
+        files = ["--scenarios", f"{folder}/in.xlsx", "--out", f"{folder}/out.xlsx"]
+        ours = functools.partial(command, folder, "-m", "jaxdp", "sweep", "car-rental", *files)
+        cold = once(ours)[0]
+        whole, inner = in_turns(ours, lambda: sweep(numbers, **options), rounds=3)
     yield Row(
         "50,000 scenarios, xlsx to xlsx, whole process",
         whole,

@@ -98,10 +98,15 @@ def timed(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, floa
     return warm(function, budget), cold, result
 
 
-def in_turns(*functions: Callable[[], Any]) -> list[float]:
-    """Warm times of quick functions, taken in turns so that the machine's drift hits all alike."""
-    rounds = [[warm(function, 0.1) for function in functions] for _ in range(7)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+def in_turns(*functions: Callable[[], Any], rounds: int = 7) -> list[float]:
+    """Warm times, taken in turns so that the machine's drift hits all alike."""
+
+    def turn(function: Callable[[], Any]) -> float:
+        first = once(function)[0]
+        return first if first > 0.2 else warm(function, 0.1)
+
+    taken = [list(map(turn, functions)) for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*taken, strict=True)]
 
 
 def peak() -> float:
@@ -112,9 +117,15 @@ def peak() -> float:
 
 
 def fastest(
-    peers: dict[str, Callable[[], Any]], expected: Any, within: float = 2.1 * TOLERANCE
+    peers: dict[str, Callable[[], Any]],
+    expected: Any,
+    within: float = 2.1 * TOLERANCE,
+    ours: Callable[[], Any] | None = None,
 ) -> dict[str, Any]:
-    """The `Row` fields of the fastest peer whose answer agrees with `expected`."""
+    """The `Row` fields of the fastest peer whose answer agrees with `expected`.
+
+    If that takes under five seconds, it is timed again in turns with `ours`.
+    """
     times = {}
     for name, run in peers.items():
         first, answer = once(run)
@@ -126,4 +137,9 @@ def fastest(
     if peers and not times:
         raise RuntimeError("no peer agrees with jaxdp")
     best = min(times, key=times.__getitem__, default=None)
-    return {} if best is None else {"peer": best, "against": times[best]}
+    if best is None:
+        return {}
+    # mdpsolver cannot run again without loading its model again.
+    if ours is None or times[best] > 5 or best == "mdpsolver":
+        return {"peer": best, "against": times[best]}
+    return dict(zip(("warm", "against"), in_turns(ours, peers[best]), strict=True), peer=best)
