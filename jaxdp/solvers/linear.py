@@ -54,7 +54,7 @@ def improve(
     b, target = b / scale, target / scale
     trying = (effort.pause == 0) | final
     x, residual, work = _bicgstab(
-        operator, b, target, jnp.where(trying, KRYLOV_STEPS << effort.level, 0)
+        operator, b, target, jnp.where(trying, KRYLOV_STEPS << effort.level, 0), final
     )
     short = residual > target
     failed = short & (residual > 0.5)
@@ -105,7 +105,9 @@ class _Krylov(NamedTuple):
     steps: Array
 
 
-def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tuple[Array, ...]:
+def _bicgstab(
+    operator: Operator, b: Array, target: Array, budget: Array, final: Any
+) -> tuple[Array, ...]:
     """The best iterate, taken one plain step further; its residual; and the work. `|b| <= 1`."""
     # Past this growth the recurrence has lost the digits that convergence would need.
     blown_up = unit_roundoff(b.dtype) ** -0.5
@@ -122,9 +124,9 @@ def _bicgstab(operator: Operator, b: Array, target: Array, budget: Array) -> tup
         size, rho = norm(residual), inner(b, residual)
         direction = residual + (rho / k.rho) * (alpha / omega) * (k.direction - omega * image)
         # While it falls fast, the plain step that `best` takes should cut the residual further.
-        ahead = jnp.where(
-            size < k.size / 4, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size
-        )
+        # A final solve does not count on that, because falling short would cost a backup.
+        fast = jnp.logical_not(final) & (size < k.size / 4)
+        ahead = jnp.where(fast, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size)
         better = ahead < k.best_size
         best = jnp.where(better, x + residual, k.best)
         best_size = jnp.where(better, ahead, k.best_size)
