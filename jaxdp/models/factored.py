@@ -72,10 +72,10 @@ class Factored(Form):
         """Carry values `[S]` back to the afterstates, flat."""
         grid = values.reshape(self.sizes)
         moving = [(axis, factor) for axis, factor in enumerate(self.factors) if factor is not None]
-        # Factors that shrink the grid go first, but after one that aligns its rows.
-        moving.sort(key=lambda at: at[1].shape[0] / self.sizes[at[0]])
-        if self.aligned is not None:
-            moving.sort(key=lambda at: at[0] < grid.ndim - 1)
+        if self.aligned is None:  # Factors that shrink the grid go first.
+            moving.sort(key=lambda at: at[1].shape[0] / self.sizes[at[0]])
+        else:  # The last of the two goes first, so that the other works on aligned rows.
+            moving.reverse()
         for axis, factor in moving:
             grid = move(factor, grid, axis)
         return grid.reshape(-1)
@@ -128,7 +128,8 @@ class Factored(Form):
         for sizes in candidates:
             agree = all(size in (0, found) for size, found in zip(known, sizes, strict=True))
             if agree and math.prod(sizes) == count:
-                return self._with(targets=self.afterstate.T, sizes=tuple(sizes), aligned=None)
+                targets = self._unpadded(self.targets)
+                return self._with(targets=targets, sizes=tuple(sizes), aligned=None)
         raise ValueError(
             f"the factors lead to a grid of shape ({', '.join(str(size or '?') for size in known)})"
             f", but the state space has shape {shape}; pass states with one axis for each factor, "
