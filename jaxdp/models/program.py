@@ -79,6 +79,18 @@ class Program(Record):
         """Of the code and the numbers; the same in every process with this version of JAX."""
         return digest_of(self.code.digest, *self.constants)
 
+    @property
+    def calls_out(self) -> bool:
+        """Whether it calls Python or foreign code, which can change while `digest` does not."""
+        return _calls_out(self.code.jaxpr)
+
+
+def _calls_out(jaxpr: Any) -> bool:
+    names = (eqn.primitive.name for eqn in jaxpr.eqns)
+    return any(name in ("pure_callback", "io_callback", "ffi_call") for name in names) or any(
+        map(_calls_out, core.subjaxprs(jaxpr))
+    )
+
 
 def digest_of(*parts: Any) -> str:
     """A hash of strings and arrays."""
