@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxdp.batch.keywords import declared_static
 from jaxdp.batch.plan import Column, Plan
-from jaxdp.batch.precision import with_fresh_arrays
 from jaxdp.models.arrays import working_dtype
 from jaxdp.models.convert import is_traced
 from jaxdp.models.mdp import MDP
@@ -54,9 +53,8 @@ class Job:
 
     def _model(self, traced: dict[str, Any]) -> tuple[MDP, dict[str, Any]]:
         keywords = self._plan.keywords(self._values | traced)
-        keywords = {k: x.view() if type(x) is np.ndarray else x for k, x in keywords.items()}
         try:
-            mdp = with_fresh_arrays(self._recipe.build)(**keywords)
+            mdp = self._recipe.build(**keywords)
         except jax.errors.JAXTypeError as error:
             raise ValueError(
                 f"build needs the value of a traced parameter ({', '.join(traced)}); "
@@ -102,9 +100,7 @@ class Job:
     def _measure(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
         if self._recipe.measure is None:
             return {}
-        measures = with_fresh_arrays(self._recipe.measure)(
-            mdp, solution, defaults_of(self._recipe.build) | keywords
-        )
+        measures = self._recipe.measure(mdp, solution, defaults_of(self._recipe.build) | keywords)
         if not isinstance(measures, dict) or not all(isinstance(name, str) for name in measures):
             raise ValueError("measure must return a dict from names to arrays")
         if taken := [name for name in measures if name in RESERVED]:

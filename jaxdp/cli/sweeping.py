@@ -22,7 +22,7 @@ from jaxdp.cli.settings import Solver
 from jaxdp.io import read_scenarios
 from jaxdp.io.sheets import check_rows, write_csv, write_table
 from jaxdp.models.arrays import working_dtype
-from jaxdp.models.program import digest_of
+from jaxdp.models.fingerprint import digest_of
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
 _RESUMABLE = 1000

@@ -61,17 +61,18 @@ def pick_rows(tree: T, actions: Array, states: Array | None = None) -> T:
     return jax.tree.map(rows, tree)
 
 
-@jax.custom_jvp
+@jax.jit
 def patch(array: Array, good: Array) -> Array:
     """Zero the entries that are not `good`, but let derivatives through.
 
     A bad entry then cannot spoil other members of a batch, and the NaN derivative of its
     own failed solve still reaches it.
     """
-    return jnp.where(good, array, 0)
+    return _patch(array, good)
 
 
-patch.defjvp(lambda primals, tangents: (patch(*primals), tangents[0]))
+_patch = jax.custom_jvp(lambda array, good: jnp.where(good, array, 0))
+_patch.defjvp(lambda primals, tangents: (_patch(*primals), tangents[0]))
 
 
 def spoil(array: Array, failed: Any) -> Array:

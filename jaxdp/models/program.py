@@ -1,12 +1,10 @@
 """A Python function as a pytree: its closed-over numbers are leaves and its code is structure.
 
 Two traces of a function that differ only in those numbers compare equal, so they share a
-compilation. Any other change, a global that it reads included, makes them differ.
+compilation. Any other change, a global that it reads or a custom derivative included,
+makes them differ.
 """
 
-import hashlib
-import re
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +12,9 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxdp.models.convert import is_traced
+from jaxdp.backend.tracing import fresh_conversions
+from jaxdp.models.fingerprint import digest_of, fingerprint
 from jaxdp.models.record import Record, static
-
-#: A digest, and the objects that can only be told apart by identity, such as callbacks.
-Fingerprint = tuple[str, tuple[Any, ...]]
-
-_known: "weakref.WeakKeyDictionary[Any, Fingerprint]" = weakref.WeakKeyDictionary()
 
 
 class Code:
@@ -28,8 +22,8 @@ class Code:
 
     def __init__(self, jaxpr: Any, inputs: Any, outputs: Any) -> None:
         self.jaxpr, self.outputs = jaxpr, outputs
-        self.digest, opaque = _fingerprint(jaxpr)
-        self._key = (self.digest, tuple(map(id, opaque)), inputs, outputs)
+        self.digest, self._opaque = fingerprint(jaxpr)
+        self._key = (self.digest, tuple(map(id, self._opaque)), inputs, outputs)
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -46,7 +40,9 @@ class Program(Record):
     def trace(function: Callable[..., Any], *examples: Any) -> tuple["Program", Any]:
         """The program, and the shapes of its results. The examples give only shapes and types."""
         # A fresh wrapper, because JAX would reuse an earlier trace of the same function.
-        closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+        trace = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)
+        with fresh_conversions():
+            closed, shapes = trace(*examples)
         jaxpr: Any = closed.jaxpr
         names, constants = list(jaxpr.constvars), list(closed.consts)
 
@@ -90,62 +86,3 @@ def _calls_out(jaxpr: Any) -> bool:
     return any(name in ("pure_callback", "io_callback", "ffi_call") for name in names) or any(
         map(_calls_out, core.subjaxprs(jaxpr))
     )
-
-
-def digest_of(*parts: Any) -> str:
-    """A hash of strings and arrays."""
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, jax.Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key):
-            part = jax.random.key_data(part)
-        if not isinstance(part, str):
-            part = np.asarray(part, order="C")
-            digest.update(f"{part.dtype}{part.shape}".encode())
-        digest.update(part.encode() + b"\0" if isinstance(part, str) else part.tobytes())
-    return digest.hexdigest()
-
-
-def _fingerprint(traced: Any) -> Fingerprint:
-    if traced in _known:
-        return _known[traced]
-    jaxpr = getattr(traced, "jaxpr", traced)
-    parts: list[Any] = []
-    opaque: list[Any] = []
-    numbers: dict[Any, int] = {}
-
-    def describe(value: Any) -> None:
-        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-            digest, inner = _fingerprint(value)
-            parts.append(digest)
-            opaque.extend(inner)
-        elif isinstance(value, core.Literal):
-            parts.extend([str(value.aval), np.asarray(value.val)])
-        elif isinstance(value, core.Var):
-            parts.append(f"{numbers.setdefault(value, len(numbers))}:{value.aval}")
-        elif isinstance(value, tuple | list):
-            parts.append(f"({len(value)}")
-            for item in value:
-                describe(item)
-        elif is_traced(value):
-            opaque.append(value)
-        elif isinstance(value, np.ndarray | jax.Array) or hasattr(value, "__array__"):
-            parts.append(value)
-        else:
-            text, addresses = re.subn(r" at 0x[0-9a-f]+", "", repr(value))
-            parts.append(text)
-            if addresses:
-                opaque.append(value)
-
-    describe([list(getattr(traced, "consts", ())), jaxpr.constvars, jaxpr.invars])
-    for eqn in jaxpr.eqns:
-        # A custom rule is a new closure at every trace; the jaxpr beside it identifies the call.
-        custom = eqn.primitive.name.startswith("custom_") and "solve" not in eqn.primitive.name
-        settings = [
-            (name, value)
-            for name, value in sorted(eqn.params.items())
-            if not custom or isinstance(value, core.Jaxpr | core.ClosedJaxpr | int)
-        ]
-        describe([eqn.primitive.name, eqn.invars, settings, eqn.outvars])
-    describe(jaxpr.outvars)
-    _known[traced] = digest_of(*parts), tuple(opaque)
-    return _known[traced]
