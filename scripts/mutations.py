@@ -32,6 +32,13 @@ MUTATIONS = [
         "tests/test_promise.py",
     ),
     (
+        "the long run's bound",
+        "analysis/shares.py",
+        "2.01 * careful_sum(imbalance * times)",
+        "2.01 * careful_sum(imbalance)",
+        "tests/test_promise.py",
+    ),
+    (
         "action elimination",
         "solvers/elimination.py",
         "drift = bellman.discount * span",

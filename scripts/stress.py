@@ -10,7 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts.awkward.models import FORMS
-from scripts.awkward.trial import CRITERIA, METHODS, Setting, run
+from scripts.awkward.trial import CRITERIA, METHODS, WITHOUT_METHOD, Setting, run
 
 
 def _run(task: tuple[Setting, range]) -> tuple[collections.Counter[str], list[str]]:
@@ -26,15 +26,15 @@ def main() -> int:
     settings = [
         Setting(*words)
         for words in itertools.product(CRITERIA, FORMS, METHODS, ("float64", "float32"))
-        if set(options.only) <= set(words) and (words[0] != "finite" or words[2] == "default")
+        if set(options.only) <= set(words)
+        and (words[0] not in WITHOUT_METHOD or words[2] == "default")
     ]
     if not settings:
         parser.error("no setting has all of those words")
     last = options.seed + options.models
     tasks = [(x, range(options.seed + i, last, len(settings))) for i, x in enumerate(settings)]
     statuses, broken = collections.Counter[str](), 0
-    # New processes now and then, because compiled programs are never unloaded.
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=30) as pool:
+    with multiprocessing.get_context("spawn").Pool() as pool:
         for counts, faults in pool.imap_unordered(_run, tasks):
             statuses, broken = statuses + counts, broken + len(faults)
             for fault in faults:

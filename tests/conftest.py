@@ -37,15 +37,6 @@ def float64():
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
-def room_to_compile():
-    """Each compiled kernel is a memory mapping, and Linux allows a process only 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
-        jax.clear_caches()
-        gc.collect()
-
-
 @pytest.fixture
 def float32(float64):
     """JAX's default precision."""

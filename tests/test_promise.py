@@ -12,6 +12,8 @@ SLICE = {
     "total factored policy float32": [],
     "average dense default float64": [10691, 10941, 11546, 13016],
     "finite scipy default float32": [],
+    "long_run sparse default float64": [],
+    "long_run factored default float32": [],
     "soft table modified float64": [2786, 12590, 18684],
 }
 

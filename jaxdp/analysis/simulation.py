@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.arrays import spoil, take
 from jaxdp.models.convert import whole
 from jaxdp.models.form import draw
@@ -26,9 +27,9 @@ class Trajectory(NamedTuple):
     states: Array
     #: `[T]` action indices; `mdp.actions[actions]` are their labels.
     actions: Array
-    #: `[T]`: the expected reward of each step's state and action.
+    #: `[T]`: the reward of each transition, if the model was given those; else of each pair.
     rewards: Array
-    #: Each `[T]`, likewise.
+    #: Each `[T]`: the amounts of each step's state and action.
     metrics: dict[str, Array]
     #: `[T]`: whether the episode is over after this step.
     ended: Array
@@ -49,24 +50,24 @@ def simulate(mdp: MDP, policy: Any, key: Array, start: Any, steps: int) -> Traje
         raise ValueError(f"key must be a JAX random key, such as jax.random.key({key})")
     if start is None:
         raise ValueError("simulate needs a start: a state's indices, or a distribution")
-    chain, choice = mdp.without_metrics().follow(policy)
+    chain, choice = mdp.for_solving().follow(policy)
     model = mdp._with(discount=None, facts=chain.facts)
     path = _simulate(model, choice.actions, key, as_start(start, mdp), steps)
-    raise_on_failure(path.status, mdp.space)
+    raise_on_failure(path.status, mdp)
     return path
 
 
-@functools.partial(jax.jit, static_argnames="steps")
+@functools.partial(bounded_jit, static_argnames="steps")
 def _simulate(mdp: MDP, choice: Array, key: Array, start: Start, steps: int) -> Trajectory:
     chances, valid = start.distribution(mdp)
     status = jnp.maximum(mdp.facts.fault, flag(~valid, Status.INVALID_ARGUMENT))
-    terminal, zeros = mdp.terminal, jnp.zeros(mdp.num_states, mdp.dtype)
+    terminal = mdp.terminal
 
     def step(carry: tuple[Array, Array], keys: Array) -> tuple[Any, Any]:
         state, over = carry
         action = take(choice, state) if choice.ndim == 1 else draw(keys[0], choice[:, state])
-        reward = jnp.where(over, 0, mdp.pairs.at(zeros, state)[0][action])
-        successor, ends = mdp.pairs.sample(keys[1], state, action)
+        successor, ends, reward = mdp.pairs.sample(keys[1], state, action)
+        reward = jnp.where(over, 0, reward)
         stays = over | take(terminal, state)
         successor = jnp.where(stays, state, successor)
         return (successor, stays | ends), (successor, action, reward, stays, stays | ends)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxdp import MDP, Solution
+from jaxdp.models.status import MORE_DIGITS
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 
 #: Larger tables are left to --out.
 _SIDE, _ROWS = 41, 130
 _OPTIONS = {
     "call solve_average": "give --average",
-    "use float64 (jax_enable_x64)": "leave out --float32",
+    MORE_DIGITS: "leave out --float32",
     "pass a larger tol": "give a larger --tol",
     "raise max_steps or tol": "give a larger --tol",
     " in static": " in --static",

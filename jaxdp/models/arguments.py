@@ -4,10 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from jaxdp.models.arrays import working_dtype
 from jaxdp.models.convert import as_array, as_floats, is_traced
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Form
 from jaxdp.models.labels import Space
+from jaxdp.models.precision import before_narrowing
+from jaxdp.models.status import MORE_DIGITS
+
+#: Other orders of a tensor's axes, and the transposition that mends each.
+_OTHER_ORDERS = {
+    "[A, S, S], as in pymdptoolbox": (1, 0, 2),
+    "[A, next S, S]": (2, 0, 1),
+    "[S, next S, A]": (0, 2, 1),
+    "[next S, A, S]": (2, 1, 0),
+}
 
 
 def as_form(transitions: Any) -> Form:
@@ -18,29 +29,28 @@ def as_form(transitions: Any) -> Form:
     tensor = as_floats(transitions, "transitions")
     shape = tensor.shape
     if len(shape) != 3 or shape[0] != shape[2] or tensor.size == 0:
-        message = f"transitions must have shape [S, A, S], not {shape}"
-        raise ValueError(message + (order_hint(tensor) if len(shape) == 3 else ""))
+        raise ValueError(f"transitions must have shape [S, A, S], not {shape}{order_hint(tensor)}")
     return Dense(tensor)
 
 
 def order_hint(tensor: Any) -> str:
     """Advice for a tensor whose axes seem to be in another order; empty if they do not."""
-    first, second, third = tensor.shape
-
-    def sums_to_one(axis: int) -> bool:
-        return not is_traced(tensor) and np.allclose(np.sum(tensor, axis), 1, atol=1e-3)
-
-    if second == third != first and sums_to_one(1) and not sums_to_one(2):
-        order, axes = "[A, next S, S]", (2, 0, 1)
-    elif second == third != first:
-        order, axes = "[A, S, S], as in pymdptoolbox", (1, 0, 2)
-    elif first == second and (first != third or sums_to_one(1)):
-        order, axes = "[S, next S, A]", (0, 2, 1)
-    elif first == third and sums_to_one(0):
-        order, axes = "[next S, A, S]", (2, 1, 0)
-    else:
+    if tensor.ndim != 3 or tensor.size == 0:
         return ""
-    return f"; the axes seem to be in the order {order}: pass transitions.transpose{axes}"
+    if tensor.shape[0] == tensor.shape[2] and _has_whole_rows(tensor):
+        return ""
+    for order, axes in _OTHER_ORDERS.items():
+        moved = tensor.transpose(axes)
+        if moved.shape[0] == moved.shape[2] and (is_traced(moved) or _has_whole_rows(moved)):
+            return f"; the axes seem to be in the order {order}: pass transitions.transpose{axes}"
+    return ""
+
+
+def _has_whole_rows(tensor: Any) -> bool:
+    """Whether every row sums to 1, or is empty as a forbidden one may be; and not all are."""
+    sums = np.sum(np.asarray(tensor), 2)
+    whole = np.abs(sums - 1) <= 1e-3
+    return bool(whole.any() and (whole | (sums == 0)).all())
 
 
 def as_rewards(rewards: Any, shape: tuple[int, int]) -> Any:
@@ -51,7 +61,7 @@ def as_rewards(rewards: Any, shape: tuple[int, int]) -> Any:
             f"rewards must have shape [S], [S, A] or [S, A, successors] with (S, A) = {shape}, "
             f"not {rewards.shape}{swapped}"
         )
-    return rewards
+    return before_narrowing(rewards, working_dtype())
 
 
 def by_state(value: Any, name: str, space: Space, *trailing: int) -> Any:
@@ -85,5 +95,5 @@ def as_discount(discount: Any, dtype: Any) -> Any:
     if not 0 <= float(discount) <= 1:
         raise ValueError(f"discount must be between 0 and 1, not {discount}")
     if np.asarray(discount, dtype) == 1 > float(discount):
-        raise ValueError(f"a discount of {discount} rounds to 1 in {dtype}; use float64")
-    return np.asarray(discount, dtype)
+        raise ValueError(f"a discount of {discount} rounds to 1 in {dtype}; {MORE_DIGITS}")
+    return np.array(discount, dtype)

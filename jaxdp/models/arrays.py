@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
 
 #: The default on a GPU is TF32, whose rounding the error bounds do not cover.
 HIGHEST = lax.Precision.HIGHEST
 _GROUP = 11
+_RUN = 32
 
 
 def on_cpu() -> bool:
@@ -36,6 +38,25 @@ def cast_floats(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, arrays
     )
+
+
+def moving_leaves(
+    tree: T, tangents: Any
+) -> tuple[list[Array], list[Array], Callable[[list[Array]], T]]:
+    """For a derivative rule with symbolic zeros: the leaves that are being differentiated, their
+    tangents, and a function that puts others in their places."""
+    leaves, structure = jax.tree.flatten(tree)
+    changes = {
+        place: change
+        for place, change in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(change, SymbolicZero) and change.dtype != jax.dtypes.float0
+    }
+
+    def rebuild(moving: list[Array]) -> T:
+        new = dict(zip(changes, moving, strict=True))
+        return jax.tree.unflatten(structure, [new.get(i, x) for i, x in enumerate(leaves)])
+
+    return [leaves[place] for place in changes], list(changes.values()), rebuild
 
 
 def take(array: Array, index: Any) -> Array:
@@ -78,6 +99,19 @@ _patch.defjvp(lambda primals, tangents: (_patch(*primals), tangents[0]))
 def spoil(array: Array, failed: Any) -> Array:
     """NaN where `failed`. It is added, not selected, so that NaN derivatives get through too."""
     return array + jnp.where(failed, jnp.full((), jnp.nan, array.dtype), 0)
+
+
+def sum_roundings(size: int) -> int:
+    """The most roundings on the way from a term to the `careful_sum` of so many."""
+    return size if size <= _RUN else _RUN + sum_roundings(-(-size // _RUN))
+
+
+def careful_sum(vector: Array) -> Array:
+    """The sum, as sums of short sums, whose rounding barely grows with the length."""
+    while vector.size > _RUN:
+        runs = jnp.pad(vector, (0, -vector.size % _RUN)).reshape(_RUN, -1)
+        vector = lax.optimization_barrier(runs.sum(0))
+    return vector.sum()
 
 
 def inner(first: Array, second: Array) -> Array:

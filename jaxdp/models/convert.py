@@ -1,7 +1,8 @@
 """From what users pass, traced or not, to numbers and arrays."""
 
+import reprlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,24 @@ from jax import Array
 
 from jaxdp.models.arrays import on_cpu, working_dtype
 
+T = TypeVar("T")
+
+#: From this many bytes, a JAX array is copied by several threads.
+_LARGE_COPY = 2**22
 #: XLA shares the memory of a NumPy array that starts at a multiple of this.
 _ALIGNMENT = 64
 _PLAIN = (float, int, np.ndarray, np.generic, type(None))
+_SHOWN = reprlib.Repr()
+_SHOWN.maxlevel, _SHOWN.maxstring, _SHOWN.maxother = 2, 60, 60
+
+
+def brief(value: object) -> str:
+    """A value as a message shows it: on one line, and never a whole table."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_traced(value):
+        if value.size > _SHOWN.maxlist:
+            return f"an array of shape {value.shape}"
+        value = value.tolist()
+    return " ".join(_SHOWN.repr(value).split())
 
 
 def is_traced(tree: Any) -> bool:
@@ -33,7 +49,7 @@ def as_array(value: Any, name: str) -> Any:
         # JAX caches its conversion of a NumPy array by identity, even across precisions.
         array = array.view()
     if array.dtype.kind not in "biuf":
-        found = repr(value) if array.size < 5 else f"an array of {array.dtype}"
+        found = brief(value) if array.size < 5 else f"an array of {array.dtype}"
         raise ValueError(f"{name} must hold real numbers, not {found}")
     return array
 
@@ -50,7 +66,7 @@ def as_indices(value: Any, name: str) -> Any:
     if array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integer indices, not {array.dtype}")
     if array.dtype.itemsize > 4:
-        array = array.clip(-1 if array.dtype.kind == "i" else 0, np.iinfo(np.int32).max)
+        array = array.clip(-(2**31) if array.dtype.kind == "i" else 0, 2**31 - 1)
     return array.astype(np.int32) if array.dtype != np.int32 else array
 
 
@@ -63,8 +79,24 @@ def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
     number = value if type(value) is int else as_array(value, name)
     if np.ndim(number) or not least <= number <= most or number == np.inf or number != int(number):
         limit = "up" if most == np.inf else f"to {most:,}"
-        raise ValueError(f"{name} must be a whole number from {least} {limit}, not {value}")
+        raise ValueError(f"{name} must be a whole number from {least} {limit}, not {brief(value)}")
     return int(number)
+
+
+def snapshot(tree: T) -> T:
+    """The pytree with copies of its arrays, which later changes to the caller's cannot reach."""
+
+    def copy(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray | jax.Array) or is_traced(leaf):
+            return leaf
+        if isinstance(leaf, jax.Array):
+            if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+                return leaf
+            if leaf.nbytes > _LARGE_COPY or not on_cpu():
+                return private(leaf)
+        return np.array(leaf)
+
+    return jax.tree.map(copy, tree)
 
 
 def private(array: Any) -> Array:

@@ -24,6 +24,9 @@ class Dense(Rows):
         entries = jnp.ceil(jnp.minimum(lax.stop_gradient(self.probabilities), 1)).sum(-1)
         return jnp.where(used, entries, 0).max()
 
+    def arrivals(self, count: int) -> Any:
+        return (self.probabilities != 0).sum((0, 1), dtype=self.probabilities.dtype)
+
     def expect(self, values: Array) -> Array:
         rows = self.probabilities.reshape(-1, values.size)
         precision: Any = HIGHEST

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxdp.models.arrays import HIGHEST, cast_floats, on_cpu, pick, take
@@ -61,6 +62,14 @@ class Factored(Form):
     @property
     def terms(self) -> Any:
         return sum(factor.terms + 1 for factor in self.factors if factor is not None)
+
+    def arrivals(self, count: int) -> Any:
+        # The sums follow one another, so their lengths add up and do not multiply.
+        gathered = jnp.bincount(
+            self._unpadded(self.targets).ravel(), length=math.prod(self._origins)
+        )
+        axes = zip(self.factors, self.sizes, strict=True)
+        return gathered.max() + sum(f.arrivals(size).max() + 1 for f, size in axes if f is not None)
 
     @property
     def _origins(self) -> tuple[int, ...]:
@@ -144,6 +153,17 @@ class Factored(Form):
                 rows = self._spread(factor.strays(self.sizes[axis]), axis)
                 outside |= rows.reshape(-1).at[self.targets].get(mode="clip")
         return outside.T
+
+    def describe_stray(self, state: int, action: int, count: int) -> str:
+        target, grid = int(self.targets[action, state]), math.prod(self._origins)
+        if not 0 <= target < grid:
+            return f"the afterstate is outside its grid: {target} is not from 0 to {grid - 1}"
+        origin = np.unravel_index(target, self._origins)
+        return next(
+            f"in factor {axis}, {factor.describe_stray(int(origin[axis]), 0, self.sizes[axis])}"
+            for axis, factor in enumerate(self.factors)
+            if isinstance(factor, Sparse) and factor.strays(self.sizes[axis])[origin[axis], 0]
+        )
 
     def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
         factors: list[Form | None] = list(self.factors)

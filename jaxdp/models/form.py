@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.models.arrays import cast_floats, patch, pick, take
+from jaxdp.models.payments import Outcome, Payments
 from jaxdp.models.record import Record
 
 
@@ -35,6 +36,11 @@ class Form(Record):
         """`terms`, if only the pairs `used[S, A]` count."""
         return self.terms
 
+    def arrivals(self, count: int) -> Any:
+        """An upper limit, for all states or for each of the `count`, on the products added up
+        when a distribution is carried into it. It is `terms` for the transposed expectation."""
+        return self.shape[0] * float(self.shape[1])
+
     def placed(self, shape: tuple[int, ...]) -> "Form":
         """The form in a state space of this shape. `MDP` calls this before anything else."""
         return self
@@ -54,6 +60,10 @@ class Form(Record):
     def strays(self, count: int) -> Any:
         """The pairs `[S, A]` that can lead outside a space of `count` states."""
         return False
+
+    def describe_stray(self, state: int, action: int, count: int) -> str:
+        """What is wrong with a concrete pair that `strays`."""
+        return "a successor is outside the state space"
 
     def ending(self) -> Array | None:
         """The chance `[S, A]` that a pair ends the episode, which `expect` counts as worth 0."""
@@ -95,11 +105,20 @@ class Form(Record):
         row = jax.grad(lambda values: self.expect_at(values, state)[action])
         return draw(key, row(jnp.zeros(self.shape[0]))), False
 
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+        """`sample`, with the place of that transition in `payments`."""
+        successor, ends = self.sample(key, state, action)
+        return Outcome(successor, ends, action, successor)
+
+    def payments(self, amounts: Array) -> Payments:
+        """What `average` takes, as `outcome` indexes it."""
+        return Payments(amounts)
+
 
 class Rescaled(Form):
     """Another form, with each row multiplied by `scale[S, A]`.
 
-    `largest` and `sample` still see a row whose scale is 0; it is forbidden or terminal.
+    `largest` and `outcome` still see a row whose scale is 0; it is forbidden or terminal.
     """
 
     form: Form
@@ -117,6 +136,9 @@ class Rescaled(Form):
     @property
     def terms(self) -> Any:
         return self.form.terms_among(self.scale > 0) + 1
+
+    def arrivals(self, count: int) -> Any:
+        return self.form.arrivals(count) + 1
 
     def expect(self, values: Array) -> Array:
         return _scaled(self.scale, self.form.expect(values))
@@ -137,8 +159,11 @@ class Rescaled(Form):
     def largest(self, values: Array) -> Array:
         return self.form.largest(values)
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        return self.form.sample(key, state, action)
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+        return self.form.outcome(key, state, action)
+
+    def payments(self, amounts: Array) -> Payments:
+        return self.form.payments(amounts)
 
 
 def _scaled(scale: Array, expected: Array) -> Array:
@@ -159,6 +184,10 @@ class Restricted(Form):
     def terms(self) -> Any:
         return self.form.terms
 
+    def arrivals(self, count: int) -> Any:
+        # One action in each state contributes; the others add exact zeros.
+        return jnp.minimum(self.form.arrivals(count), self.shape[0] + self.terms)
+
     def _chosen(self, table: Array) -> Array:
         return pick(table.T, self.policy)[:, None]
 
@@ -175,8 +204,8 @@ class Restricted(Form):
     def largest(self, values: Array) -> Array:
         return self._chosen(self.form.largest(values))
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        return self.form.sample(key, state, take(self.policy, state))
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+        return self.form.outcome(key, state, take(self.policy, state))._replace(action=action)
 
 
 class Mixture(Form):
@@ -192,6 +221,9 @@ class Mixture(Form):
     @property
     def terms(self) -> Any:
         return self.form.terms + self.form.shape[1] + 1
+
+    def arrivals(self, count: int) -> Any:
+        return self.form.arrivals(count) + 1
 
     def _mixed(self, table: Array) -> Array:
         return (self.weights * table.T).sum(0)[:, None]
@@ -212,9 +244,15 @@ class Mixture(Form):
     def largest(self, values: Array) -> Array:
         return jnp.where(self.weights > 0, self.form.largest(values).T, -jnp.inf).max(0)[:, None]
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+    def average(self, amounts: Array) -> Array:
+        return self._mixed(self.form.average(jnp.repeat(amounts, self.form.shape[1], 1)))
+
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
         choice, move = jax.random.split(key)
-        return self.form.sample(move, state, draw(choice, self.weights[:, state]))
+        return self.form.outcome(move, state, draw(choice, self.weights[:, state]))
+
+    def payments(self, amounts: Array) -> Payments:
+        return self.form.payments(jnp.repeat(amounts, self.form.shape[1], 1))
 
 
 def draw(key: Array, weights: Array) -> Array:

@@ -1,5 +1,6 @@
 """From functions that speak in labels to a model that speaks in indices."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models import validation
+from jaxdp.backend.programs import bounded_jit
+from jaxdp.models import text, validation
 from jaxdp.models.arrays import take, working_dtype
-from jaxdp.models.convert import as_array, is_traced
+from jaxdp.models.convert import as_array, brief, is_traced
+from jaxdp.models.events import outcomes
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.limits import check_count, check_memory, check_table
 from jaxdp.models.pairs import Pairs
@@ -34,7 +37,7 @@ class _Choices:
         if self.space is not None:
             return _labels_at(self.space, index)
         assert self.given is not None
-        label = index if self.given.text else self.given.at(index)
+        label = text.stand_in(self.given, index) if self.given.text else self.given.at(index)
         return tuple(label) if label.ndim else label
 
     def labels(self) -> Labels:
@@ -48,23 +51,25 @@ class _Choices:
 
 
 def _labels_at(space: Space, index: Array) -> Any:
-    """Text cannot be traced, so an axis of text speaks in positions."""
     labels = []
     for axis in reversed(space.axes):
         size = jnp.int32(len(axis))
         index, place = lax.div(index, size), lax.rem(index, size)
-        labels.append(place if axis.text else axis.at(place))
+        labels.append(text.stand_in(axis, place) if axis.text else axis.at(place))
     return labels[0] if len(labels) == 1 else tuple(reversed(labels))
 
 
 def _index_of(space: Space, state: Any) -> Array:
     """The flat index of a state's labels, or -1."""
-    labels = [state] if not isinstance(state, tuple | list) and not jnp.ndim(state) else list(state)
-    if len(labels) != len(space.axes) or any(jnp.ndim(label) for label in labels):
+    labels = [state] if not isinstance(state, tuple | list) and not np.ndim(state) else list(state)
+    if len(labels) != len(space.axes) or any(np.ndim(label) for label in labels):
         raise ValueError(f"step must return a next state with one label for each of {space.names}")
     index, known = jnp.int32(0), jnp.array(True)
     for axis, label in zip(space.axes, labels, strict=True):
-        place = (Labels.of(len(axis), "") if axis.text else axis).find(label)
+        if isinstance(label, str):
+            place = jnp.int32(text.position(axis, label))
+        else:
+            place = (Labels.of(len(axis), "") if axis.text else axis).find(label)
         index, known = index * len(axis) + place, known & (place >= 0)
     return jnp.where(known, index, -1)
 
@@ -102,7 +107,7 @@ def tabulate_function(
     )
     store = worth_storing(*sizes) if store is None else bool(store)
     if store:
-        check_table(*sizes[:2], (events.size + 1) * (4 + dtype.itemsize), "pass store=False")
+        check_table(*sizes[:2], (events.size + 1) * (4 + 2 * dtype.itemsize), "pass store=False")
 
     def outcome(state: Array, action: Array, event: Array) -> tuple[Array, Array, Array]:
         result = step(_labels_at(space, state), actions.at(action), events.at(event))
@@ -137,15 +142,29 @@ def tabulate_function(
     ending = None if terminal is None else _trace(ends, index)
     surveyed, facts, worst = _survey(pairs, ending, store)
     labels = actions.labels()
+
+    def describe_stray(state: int, action: int) -> str:
+        def successor(state: Array, action: Array, event: Array) -> list[Any]:
+            found = step(_labels_at(space, state), actions.at(action), events.at(event))[0]
+            return [x for x in jax.tree.leaves(found) if not isinstance(x, str)]
+
+        pair = jnp.int32(state), jnp.int32(action)
+        indices, _, chances = outcomes(events.size, pairs.outcome, *pair)
+        event = ((indices < 0) & (chances != 0)).argmax().astype(jnp.int32)
+        found = np.hstack(_trace(successor, index, index, index)(*pair, event), dtype=object)
+        shown = brief(found[0] if len(found) == 1 else tuple(found))
+        return f"a successor is outside the state space: event number {event} leads to {shown}"
+
     if not is_traced(facts.fault) and facts.fault:
         findings = _findings(pairs, ending, worst)
-        raise ValueError(validation.explain(findings, space, labels, int(worst)))
+        raise ValueError(validation.explain(findings, space, labels, describe_stray, int(worst)))
     return surveyed, facts, space, labels
 
 
 def _trace(function: Callable[..., Any], *examples: Any) -> Program:
     try:
-        return Program.trace(function, *examples)[0]
+        with text.comparable():
+            return Program.trace(function, *examples)[0]
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "from_function traces its functions with JAX: use jnp.where for if, jnp.minimum for "
@@ -160,7 +179,7 @@ def _with_terminals(pairs: Recomputed, ending: Program | None) -> Recomputed:
     return pairs._with(terminal=terminal, terminal_values=worth)
 
 
-@jax.jit(static_argnames="store")
+@functools.partial(bounded_jit, static_argnames="store")
 def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Array]:
     return _with_terminals(pairs, ending).survey(store)
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxdp.models.arrays import take, unit_roundoff
-from jaxdp.models.convert import as_array, is_traced
+from jaxdp.models.convert import as_array, brief, is_traced, snapshot
+from jaxdp.models.precision import without_underflow
 from jaxdp.models.record import Record, static
 
 
@@ -33,7 +34,7 @@ class Labels(Record):
         elif not (isinstance(labels, jax.Array) or is_traced(labels)) and _is_text(labels):
             result = Labels(None, tuple(str(label) for label in labels))
         else:
-            numbers = as_array(labels, name)
+            numbers = snapshot(as_array(labels, name))
             result = Labels(numbers.astype(np.int32) if numbers.dtype == bool else numbers, None)
             if result.numbers.ndim not in (1, 2):
                 raise ValueError(f"{name} must be a count, or labels of shape [n] or [n, k]")
@@ -46,7 +47,7 @@ class Labels(Record):
         if distinct and not isinstance(labels, range) and not is_traced(result):
             found, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
             if counts.max() > 1:
-                raise ValueError(f"{name} has the label {found[counts.argmax()]} twice")
+                raise ValueError(f"{name} has the label {brief(found[counts.argmax()])} twice")
         return result
 
     def __len__(self) -> int:
@@ -58,7 +59,7 @@ class Labels(Record):
 
     @property
     def array(self) -> Any:
-        return self.numbers if self.fixed is None else np.array(self.fixed)
+        return snapshot(self.numbers) if self.fixed is None else np.array(self.fixed)
 
     def at(self, index: Array) -> Array:
         """The numeric labels at indices that are in range."""
@@ -154,7 +155,7 @@ class Space(Record):
                 f"{name} must be a scalar or have the state space's shape {self.shape}, "
                 f"not {values.shape}"
             )
-        return jnp.broadcast_to(jnp.asarray(values, dtype), self.shape).reshape(-1)
+        return jnp.broadcast_to(without_underflow(values, dtype), self.shape).reshape(-1)
 
     def describe(self, state: int) -> str:
         """A flat state index as a message names it."""

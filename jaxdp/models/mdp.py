@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxdp.models import arguments, validation
+from jaxdp.backend.programs import bounded_jit
+from jaxdp.models import arguments, precision, validation
 from jaxdp.models import policy as policies
-from jaxdp.models.arrays import working_dtype
-from jaxdp.models.convert import as_array, is_traced
+from jaxdp.models.arrays import cast_floats, working_dtype
+from jaxdp.models.convert import as_array, brief, is_traced, snapshot
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Rescaled
 from jaxdp.models.labels import Labels, Space
@@ -66,6 +67,7 @@ class MDP(Record):
         metrics: Mapping[str, Any] | None = None,
         continuing: bool = False,
     ) -> None:
+        precision.check_backend()
         form = arguments.as_form(transitions)
         num_states, num_actions = form.shape
         space = Space.of(num_states if states is None else states)
@@ -74,19 +76,20 @@ class MDP(Record):
         stored = sum(np.size(leaf) for leaf in jax.tree.leaves(form)) / (num_states * num_actions)
         size = (stored + 1) * working_dtype().itemsize
         check_table(num_states, num_actions, size, "use a form that stores less, or from_function")
-        if as_array(terminal_values, "terminal_values").ndim:
+        terminal_values = as_array(terminal_values, "terminal_values")
+        if terminal_values.ndim:
             terminal_values = arguments.by_state(terminal_values, "terminal_values", space)
         raw = Raw(
             form.placed(space.shape),
             arguments.as_rewards(rewards, form.shape),
             arguments.as_mask(allowed, "allowed", space, num_actions),
             arguments.as_mask(terminal, "terminal", space),
-            terminal_values,
+            precision.before_narrowing(terminal_values, working_dtype()),
         )
         table, facts = validation.prepare(raw)
         if not is_traced(facts.fault) and facts.fault:
-            hint = arguments.order_hint(form.probabilities) if isinstance(form, Dense) else ""
-            raise ValueError(validation.explain(_findings(raw), space, labels) + hint)
+            raise ValueError(_explain(raw, Status(int(facts.fault)), space, labels))
+        metrics = _as_metrics(metrics, space, num_actions)
         self._assemble(table, facts, discount, space, labels, metrics, continuing)
 
     def _assemble(
@@ -96,24 +99,17 @@ class MDP(Record):
         discount: Any,
         space: Space,
         labels: Labels,
-        metrics: Mapping[str, Any] | None,
+        metrics: dict[str, Partial],
         continuing: bool,
     ) -> None:
         _check_labels(pairs.shape, space, labels)
-        if "reward" in (metrics or {}):
-            raise ValueError("a metric cannot be named 'reward', which long_run uses")
         vars(self).update(
             pairs=pairs,
             facts=facts,
             discount=arguments.as_discount(discount, facts.terms.dtype),
             space=space,
             action_labels=labels,
-            lazy_metrics={
-                name: metric
-                if isinstance(metric, Partial)
-                else Partial(jnp.asarray, arguments.by_state(metric, name, space, len(labels)))
-                for name, metric in (metrics or {}).items()
-            },
+            lazy_metrics=metrics,
             continuing=continuing,
         )
 
@@ -141,10 +137,11 @@ class MDP(Record):
         """
         from jaxdp.models.function import tabulate_function
 
+        precision.check_backend()
         pairs, facts, space, labels = tabulate_function(
             step, allowed, terminal, terminal_values, states, actions, events, store
         )
-        mdp = object.__new__(MDP)
+        mdp, metrics = object.__new__(MDP), _as_metrics(metrics, space, len(labels))
         mdp._assemble(pairs, facts, discount, space, labels, metrics, continuing)
         return mdp
 
@@ -214,9 +211,9 @@ class MDP(Record):
     def __repr__(self) -> str:
         return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
 
-    def without_metrics(self) -> "MDP":
-        """For a compiled call, which would otherwise be handed their arrays for nothing."""
-        return self._with(lazy_metrics={})
+    def for_solving(self) -> "MDP":
+        """Without the metrics and each transition's reward, which a solver would never read."""
+        return self._with(lazy_metrics={}, pairs=self.pairs.without_payments())
 
     def check_single(self) -> None:
         """Raise `ValueError` if this is several models stacked along a leading axis."""
@@ -230,16 +227,24 @@ class MDP(Record):
         self.check_single()
         if others := changes.keys() - {"discount", "rewards", "metrics", "states", "actions"}:
             raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
-        stale = self.dtype != working_dtype() and isinstance(self.pairs, Table)
-        if "rewards" not in changes and not stale:
-            mdp = object.__new__(MDP)
+        if self.dtype.itemsize < working_dtype().itemsize:
+            raise ValueError(
+                f"{precision.BUILT_IN_FLOAT32}; for a sweep, build it inside the function that is "
+                "swept, or pass precision='float32'"
+            )
+        narrowing = self.dtype != working_dtype() and isinstance(self.pairs, Table)
+        if "rewards" not in changes and not narrowing:
+            mdp, space = object.__new__(MDP), Space.of(changes.get("states", self.space))
+            metrics = self.lazy_metrics
+            if "metrics" in changes:
+                metrics = _as_metrics(changes["metrics"], space, self.num_actions)
             mdp._assemble(
                 self.pairs,
                 self.facts,
                 changes.get("discount", self.discount),
-                Space.of(changes.get("states", self.space)),
+                space,
                 Labels.of(changes.get("actions", self.action_labels), "actions"),
-                changes.get("metrics", self.lazy_metrics),
+                metrics,
                 self.continuing,
             )
             return mdp
@@ -256,9 +261,18 @@ class MDP(Record):
             "continuing": self.continuing,
         }
         mdp = MDP(**current | changes)
-        kept = mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, self.facts.fault))
-        if "rewards" not in changes and self.facts.cancelled is not None:
-            kept = kept._with(cancelled=self.facts.cancelled.astype(mdp.dtype))
+        # Normalising the rows again has rounded them again.
+        terms = jnp.maximum(mdp.facts.terms, self.facts.terms.astype(mdp.dtype)) + 1
+        kept = mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, self.facts.fault), terms=terms)
+        if "rewards" not in changes:
+            assert isinstance(self.pairs, Table)
+            cancelled, payments = cast_floats(
+                (self.facts.cancelled, self.pairs.payments), mdp.dtype
+            )
+            kept, mdp = (
+                kept._with(cancelled=cancelled),
+                mdp._with(pairs=mdp.pairs._with(payments=payments)),
+            )
         return mdp._with(facts=kept)
 
     def require(self, condition: Any, message: str) -> "MDP":
@@ -279,7 +293,9 @@ class MDP(Record):
         if not is_traced(indices) and (indices < 0).any():
             unknown = np.asarray(labels)[np.asarray(indices) < 0][0]
             known = np.array2string(np.asarray(self.actions), threshold=30, separator=", ")
-            raise ValueError(f"unknown action {unknown}; the actions are {' '.join(known.split())}")
+            raise ValueError(
+                f"unknown action {brief(unknown)}; the actions are {' '.join(known.split())}"
+            )
         return indices
 
     def under(self, policy: Any) -> "MDP":
@@ -309,12 +325,37 @@ def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
         )
 
 
+def _as_metrics(
+    metrics: Mapping[str, Any] | None, space: Space, actions: int
+) -> dict[str, Partial]:
+    if "reward" in (metrics or {}):
+        raise ValueError("a metric cannot be named 'reward', which long_run uses")
+    return snapshot(
+        {
+            name: metric
+            if isinstance(metric, Partial)
+            else Partial(jnp.asarray, arguments.by_state(metric, name, space, actions))
+            for name, metric in (metrics or {}).items()
+        }
+    )
+
+
+def _explain(raw: Raw, fault: Status, space: Space, labels: Labels) -> str:
+    def describe_stray(state: int, action: int) -> str:
+        return raw.form.describe_stray(state, action, space.size)
+
+    message = validation.explain(_findings(raw), space, labels, describe_stray)
+    if fault is Status.INVALID_ROW_SUM and isinstance(raw.form, Dense):
+        return message + arguments.order_hint(raw.form.probabilities)
+    return message
+
+
 @jax.jit
 def _findings(raw: Raw) -> Findings:
     return validation.tabulate(raw, raw.form.shape[0])[1]
 
 
-@jax.jit
+@bounded_jit
 def _under(mdp: MDP, policy: Array) -> tuple[MDP, policies.Choice, Array]:
     choice = policies.choose(mdp.pairs, mdp.space, policy, mdp.dtype)
     chain = mdp._with(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+_LISTED = 30
 _KEY = re.compile(r"(\w+)((?:\[\d{1,9}\])*)")
 
 
@@ -37,7 +38,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
     known = list(known)
     close = difflib.get_close_matches(name.lower(), known, 1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
-    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {', '.join(known) or 'none'}")
+    shown = ", ".join(known[:_LISTED]) + (", ..." if len(known) > _LISTED else "")
+    return ValueError(f"unknown {kind} {name!r}{hint}; choose from {shown or 'none'}")
 
 
 def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:

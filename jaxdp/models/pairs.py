@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxdp.models.arrays import pick, take
 from jaxdp.models.form import Form, Mixture
+from jaxdp.models.payments import Payments
 from jaxdp.models.record import Record
 
 T = TypeVar("T")
@@ -40,9 +41,17 @@ class Pairs(Record):
         """One state's rewards and expected next values, each `[A]`."""
         raise NotImplementedError
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        """As `Form.sample`."""
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any, Array]:
+        """A random successor of one pair, whether the episode ends with it, and its reward."""
         raise NotImplementedError
+
+    def arrivals(self) -> Any:
+        """As `Form.arrivals`."""
+        raise NotImplementedError
+
+    def without_payments(self) -> "Pairs":
+        """With only the expected rewards, which are all that a solver needs."""
+        return self
 
     def restrict(self, policy: Array) -> "Pairs":
         """Keep the action `policy[S]` in each state."""
@@ -72,6 +81,8 @@ class Table(Pairs):
 
     rewards: Array
     form: Form
+    #: Where the model was given a reward for each transition.
+    payments: Payments | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -109,13 +120,29 @@ class Table(Pairs):
             expected = jnp.where(take(self.terminal, state), 0, expected)
         return self.rewards[:, state], expected
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        return self.form.sample(key, state, action)
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any, Array]:
+        outcome, reward = self.form.outcome(key, state, action), take(self.rewards, (action, state))
+        if self.payments is not None:
+            is_terminal = self.terminal is not None and take(self.terminal, state)
+            reward = jnp.where(is_terminal, reward, self.payments.of(state, outcome))
+        return outcome.successor, outcome.ends, reward
+
+    def arrivals(self) -> Any:
+        return self.form.arrivals(self.shape[0])
+
+    def without_payments(self) -> "Table":
+        return self if self.payments is None else self._with(payments=None)
 
     def restrict(self, policy: Array) -> "Table":
-        return Table(self.terminal, pick(self.rewards, policy)[None], self.form.restrict(policy))
+        rewards, payments = pick(self.rewards, policy)[None], self.payments
+        return Table(
+            self.terminal,
+            rewards,
+            self.form.restrict(policy),
+            payments and payments.restrict(policy),
+        )
 
     def mix(self, weights: Array) -> "Table":
         mixed = (weights * jnp.where(self.allowed, self.rewards, 0)).sum(0, keepdims=True)
         rewards = self.if_terminal(self.rewards.max(0, keepdims=True), mixed)
-        return Table(self.terminal, rewards, Mixture(self.form, weights))
+        return Table(self.terminal, rewards, Mixture(self.form, weights), self.payments)

@@ -8,12 +8,14 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxdp.models.arrays import pick
-from jaxdp.models.convert import as_array
+from jaxdp.models.convert import as_array, is_traced
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.rows import normalise_rows
 from jaxdp.models.status import Status, flag
-from jaxdp.models.validation import Facts, row_tolerance
+from jaxdp.models.validation import Facts, cancellation, row_tolerance
+
+_LABELS_HINT = "mdp.action_index turns labels into indices"
 
 
 class Choice(NamedTuple):
@@ -35,11 +37,15 @@ def policy_array(policy: Any, space: Space, num_actions: int) -> Any:
     if hasattr(policy, "log_probabilities"):
         soft = policy.log_probabilities is not None
         policy = policy.probabilities if soft else policy.policy
-    policy = as_array(policy, "policy")
+    try:
+        policy = as_array(policy, "policy")
+    except ValueError as error:
+        raise ValueError(f"{error}; {_LABELS_HINT}") from None
     if policy.shape not in ((), space.shape, (*space.shape, num_actions)):
         raise ValueError(
             f"a policy is action indices of shape {space.shape} or probabilities of shape "
             f"{(*space.shape, num_actions)}, not {policy.shape}"
+            + (f"; {_LABELS_HINT}" if policy.shape[:-1] == space.shape else "")
         )
     return policy
 
@@ -83,8 +89,9 @@ def facts_under(pairs: Pairs, facts: Facts, choice: Choice) -> Facts:
 
 
 def _cancelled(table: Table, weights: Array) -> Array:
-    terms = weights * jnp.where(table.allowed, table.rewards, 0)
-    return 2 * jnp.minimum(terms.clip(min=0).sum(0), (-terms).clip(min=0).sum(0))
+    rewards = jnp.where(table.allowed & (weights > 0), table.rewards, 0)
+    gains, losses = ((weights * x.clip(min=0)).sum(0) for x in (rewards, -rewards))
+    return cancellation(gains, losses, (rewards != 0).any(0))
 
 
 def metric_under(metric: Partial, choice: Array) -> Array:
@@ -99,11 +106,20 @@ def explain(invalid: Any, policy: Any, space: Space, actions: Labels) -> str:
     state = int(np.argmax(invalid))
     where = f"the policy at {space.describe(state)}"
     if policy.ndim > len(space.shape):
-        return f"{where} must have probabilities that sum to 1, and none on a forbidden action"
-    index = np.broadcast_to(policy, space.shape).flat[state]
-    if index in range(len(actions)):
-        return f"{where} takes action {actions.describe(int(index))}, which is forbidden there"
-    return (
-        f"{where} is {index}, but action indices run from 0 to {len(actions) - 1}; "
-        "mdp.action_index turns labels into indices"
-    )
+        cause = "must have probabilities that sum to 1, and none on a forbidden action"
+    elif (index := np.broadcast_to(policy, space.shape).flat[state]) in range(len(actions)):
+        cause = f"takes action {actions.describe(int(index))}, which is forbidden there"
+    else:
+        last = len(actions) - 1
+        return f"{where} is {index}, but action indices run from 0 to {last}; {_LABELS_HINT}"
+    if _are_labels(policy, space, actions):
+        return f"{where} {cause}; it seems to hold action labels, and {_LABELS_HINT}"
+    return f"{where} {cause}"
+
+
+def _are_labels(policy: Any, space: Space, actions: Labels) -> bool:
+    """Whether all its entries are labels of actions, and those are not simply their indices."""
+    if actions.text or is_traced(actions) or np.array_equal(actions.array, range(len(actions))):
+        return False
+    shaped = policy.shape[len(space.shape) :] == actions.array.shape[1:]
+    return shaped and bool(np.isin(policy, actions.array).all())

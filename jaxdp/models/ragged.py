@@ -12,8 +12,9 @@ from jaxdp.models.arrays import pick_rows, take
 from jaxdp.models.convert import as_floats
 from jaxdp.models.form import Form, check_successor_shape, draw
 from jaxdp.models.limits import check_count, check_table
+from jaxdp.models.payments import Outcome, Payments
 from jaxdp.models.rows import Sums, row_sums, scaled
-from jaxdp.models.sparse import Sparse
+from jaxdp.models.sparse import Sparse, count_arrivals
 
 #: What an entry of the tail costs, in entries of the padded rows.
 _TAIL_COST = 4
@@ -55,6 +56,12 @@ class Ragged(Sparse):
             return super().terms
         return super().terms + self._by_pair(jnp.ones_like(self.tail.states)).max()
 
+    def arrivals(self, count: int) -> Any:
+        head, tail = super().arrivals(count), self.tail
+        if tail is None:
+            return head
+        return head + count_arrivals(tail.successors, tail.probabilities, count)
+
     def expect(self, values: Array) -> Array:
         head, tail = super().expect(values), self.tail
         if tail is None:
@@ -82,7 +89,7 @@ class Ragged(Sparse):
         return Ragged(pick_rows(self._with(tail=None), policy), tail)
 
     def _fold_tail(self, state: Array, update: Any, start: Any) -> Any:
-        """`update(carry, entries)` over one state's part of the tail, a stride at a time."""
+        """`update(carry, places, chances)` over one state's part of the tail, by strides."""
         tail = self.tail
         if tail is None:
             return start
@@ -90,25 +97,35 @@ class Ragged(Sparse):
 
         def step(stride: Array, carry: Any) -> Any:
             at = first + stride * _STRIDE + jnp.arange(_STRIDE, dtype=first.dtype)
-            entries = jax.tree.map(lambda column: take(column, jnp.minimum(at, end - 1)), tail[1:4])
-            return update(carry, entries[0], entries[1], jnp.where(at < end, entries[2], 0))
+            places = jnp.minimum(at, end - 1)
+            return update(carry, places, jnp.where(at < end, take(tail.probabilities, places), 0))
 
         return lax.fori_loop(
             jnp.zeros_like(first), (end - first + _STRIDE - 1) // _STRIDE, step, start
         )
 
     def expect_at(self, values: Array, state: Array) -> Array:
-        def add(total: Array, actions: Array, successors: Array, chances: Array) -> Array:
+        def add(total: Array, places: Array, chances: Array) -> Array:
+            assert self.tail is not None
+            actions, successors = (
+                take(self.tail.actions, places),
+                take(self.tail.successors, places),
+            )
             return total.at[actions].add(chances * take(values, successors))
 
         return self._fold_tail(state, add, super().expect_at(values, state))
 
     def average(self, amounts: Array) -> Array:
-        check_successor_shape(amounts, (*self.shape, self.shape[0]))
-        head, tail = super().average(jnp.take_along_axis(amounts, self.successors, -1)), self.tail
-        if tail is None:
+        payments = self.payments(amounts)
+        head = super().average(payments.rows)
+        if self.tail is None:
             return head
-        return head + self._by_pair(tail.probabilities * take(amounts, tail[:3]))
+        return head + self._by_pair(self.tail.probabilities * payments.tail)
+
+    def payments(self, amounts: Array) -> Payments:
+        check_successor_shape(amounts, (*self.shape, self.shape[0]))
+        rows = jnp.take_along_axis(amounts, self.successors, -1)
+        return Payments(rows, None if self.tail is None else take(amounts, self.tail[:3]))
 
     def largest(self, values: Array) -> Array:
         head, tail = super().largest(values), self.tail
@@ -117,17 +134,27 @@ class Ragged(Sparse):
         possible = jnp.where(tail.probabilities > 0, take(values, tail.successors), -jnp.inf)
         return jnp.maximum(head, self._by_pair(possible, jax.ops.segment_max))
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        def offer(carry: Any, actions: Array, successors: Array, chances: Array) -> Any:
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+        first, rest = jax.random.split(key)
+        in_row, tail = super().outcome(first, state, action), self.tail
+        if tail is None:
+            return in_row
+
+        def offer(carry: Any, places: Array, chances: Array) -> Any:
             key, held, weight = carry
             key, now = jax.random.split(key)
-            weights = jnp.append(jnp.where(actions == action, chances, 0), weight)
-            return key, jnp.append(successors, held)[draw(now, weights)], weights.sum()
+            weights = jnp.append(
+                jnp.where(take(tail.actions, places) == action, chances, 0), weight
+            )
+            return key, jnp.append(places, held)[draw(now, weights)], weights.sum()
 
-        first, rest = jax.random.split(key)
         weight = lax.stop_gradient(take(self.probabilities, (state, action)).sum())
-        start = rest, super().sample(first, state, action)[0], weight
-        return lax.stop_gradient(self)._fold_tail(state, offer, start)[1], False
+        place = lax.stop_gradient(self)._fold_tail(state, offer, (rest, jnp.int32(-1), weight))[1]
+        successor = take(tail.successors, jnp.maximum(place, 0))
+        return in_row._replace(
+            successor=jnp.where(place < 0, in_row.successor, successor),
+            slot=jnp.where(place < 0, in_row.slot, self.successors.shape[2] + place),
+        )
 
 
 def from_scipy(matrix: Any, num_actions: int) -> Ragged:
@@ -147,13 +174,11 @@ def from_scipy(matrix: Any, num_actions: int) -> Ragged:
         matrix.indices.astype(np.int32, copy=False),
     )
     if len(columns) and not 0 <= columns.min() <= columns.max() < states:
-        row = (
-            np.searchsorted(matrix.indptr, ((columns < 0) | (columns >= states)).argmax(), "right")
-            - 1
-        )
+        entry = ((columns < 0) | (columns >= states)).argmax()
+        row = np.searchsorted(matrix.indptr, entry, "right") - 1
         raise ValueError(
-            f"state {row // actions}, action {row % actions}: "
-            "a successor is outside the state space"
+            f"state {row // actions}, action {row % actions}: a successor is outside the state "
+            f"space: {matrix.indices[entry]} is not from 0 to {states - 1}"
         )
     lengths = np.diff(matrix.indptr)
     # One more slot for every row pays while it takes enough entries out of the tail.

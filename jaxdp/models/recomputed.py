@@ -1,5 +1,6 @@
 """A model too large to store, computed again a block of states at a time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ from jax import Array, lax
 
 from jaxdp.models import validation
 from jaxdp.models.arrays import on_cpu, take, working_dtype
+from jaxdp.models.events import outcomes
+from jaxdp.models.form import Mixture
 from jaxdp.models.limits import device_memory
 from jaxdp.models.pairs import Pairs, Table
 from jaxdp.models.program import Program
@@ -70,10 +73,9 @@ class Recomputed(Pairs):
             )
             allowed = allowed if terminal is None else allowed | terminal[:, None]
 
-        by_pair = jax.vmap(jax.vmap(self.outcome, (None, None, 0)), (None, 0, None))
-        events = jnp.arange(self.sizes[2], dtype=jnp.int32)
-        by_state = jax.vmap(by_pair, (0, 0 if actions.ndim == 2 else None, None))
-        successors, rewards, chances = by_state(source, actions, events)
+        by_pair = jax.vmap(functools.partial(outcomes, self.sizes[2], self.outcome), (None, 0))
+        by_state = jax.vmap(by_pair, (0, 0 if actions.ndim == 2 else None))
+        successors, rewards, chances = by_state(source, actions)
         raw = Raw(Sparse(successors, chances), rewards, allowed, terminal, worth)
         table, findings = validation.tabulate(raw, self.sizes[0])
         if self.choice is not None and self.choice.ndim == 2:
@@ -125,18 +127,31 @@ class Recomputed(Pairs):
             table, findings = self.rows(states)
             facts = validation.summarise(table, findings)
             facts = jax.tree.map(lambda fact: jnp.broadcast_to(fact, states.shape), facts)
-            stored = (table.rewards.T, table.form) if store else None
+            stored = (table.rewards.T, table.form, table.payments) if store else None
             return stored, facts._with(fault=findings.worst)
 
         stored, facts = self._in_blocks(block, 0)
-        pairs = Table(self.terminal, stored[0].T, stored[1]) if store else self
+        pairs = Table(self.terminal, stored[0].T, *stored[1:]) if store else self
         return pairs, jax.tree.map(jnp.max, facts), facts.fault.argmax().astype(jnp.int32)
 
     def at(self, values: Array, state: Array) -> tuple[Array, Array]:
         return self.rows(state[None])[0].at(values, jnp.int32(0))
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any, Array]:
         return self.rows(state[None])[0].sample(key, jnp.int32(0), action)
+
+    def arrivals(self) -> Any:
+        # Each state's count is the slope of a sum over all the possible successors.
+        def total(values: Array) -> Array:
+            def rows(table: Table) -> Array:
+                form: Any = table.form.form if isinstance(table.form, Mixture) else table.form
+                return jnp.where(form.probabilities > 0, take(values, form.successors), 0).sum(
+                    (1, 2)
+                )
+
+            return self.map(rows).sum()
+
+        return jax.grad(total)(jnp.zeros(self.sizes[0], jnp.float32)) + 1
 
     def restrict(self, policy: Array) -> Pairs:
         restricted = self._with(choice=policy)

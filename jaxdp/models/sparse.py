@@ -11,6 +11,7 @@ from jax import Array
 from jaxdp.models.arrays import on_cpu, take
 from jaxdp.models.convert import as_array, as_floats, as_indices
 from jaxdp.models.form import Form, draw
+from jaxdp.models.payments import Outcome
 from jaxdp.models.rows import Rows
 
 #: XLA's CPU backend stores a whole gather before it reduces it, but fuses a written-out sum,
@@ -54,6 +55,9 @@ class Sparse(Rows):
     def terms(self) -> Any:
         return self.successors.shape[2]
 
+    def arrivals(self, count: int) -> Any:
+        return count_arrivals(self.successors, self.probabilities, count)
+
     @property
     def _continuing(self) -> Array:
         if self.ends is None:
@@ -66,6 +70,11 @@ class Sparse(Rows):
     def strays(self, count: int) -> Any:
         outside = (self.successors < 0) | (self.successors >= count)
         return (outside & (self._continuing != 0)).any(-1)
+
+    def describe_stray(self, state: int, action: int, count: int) -> str:
+        possible = self.successors[state, action][self._continuing[state, action] != 0]
+        stray = next(int(index) for index in possible if not 0 <= index < count)
+        return f"a successor is outside the state space: {stray} is not from 0 to {count - 1}"
 
     def normalised(self, used: Array, count: int) -> tuple[Form, Array]:
         inside = self._with(successors=jnp.clip(self.successors, 0, count - 1))
@@ -90,8 +99,18 @@ class Sparse(Rows):
         return _fold(possible, jnp.maximum, self.successors, self._continuing)
 
     def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        slot = (state, action, draw(key, take(self.probabilities, (state, action))))
-        return take(self.successors, slot), self.ends is not None and take(self.ends, slot)
+        return self.outcome(key, state, action)[:2]
+
+    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+        place = (state, action, draw(key, take(self.probabilities, (state, action))))
+        ends = self.ends is not None and take(self.ends, place)
+        return Outcome(take(self.successors, place), ends, *place[1:])
+
+
+def count_arrivals(successors: Array, probabilities: Array, count: int) -> Array:
+    """How many of these entries can lead to each of `count` states."""
+    possible = (probabilities != 0).astype(probabilities.dtype)
+    return jnp.zeros(count, possible.dtype).at[successors].add(possible)
 
 
 def _fold(

@@ -6,6 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxdp.models.arrays import working_dtype
+
 
 class Status(enum.IntEnum):
     """The codes in `Solution.status`. Stores hold these numbers, so they never change."""
@@ -31,33 +33,38 @@ class Status(enum.IntEnum):
     INVALID_ARGUMENT = 26
     INVALID_DISCOUNT = 27
     INVALID_PARAMETER = 28
+    INVALID_FORM = 29
 
     @property
     def advice(self) -> str:
         """The cause and the remedy, as a sentence without its full stop."""
-        return _ADVICE[self]
+        narrow = working_dtype() != jnp.float64 and self in _CURED_BY_DIGITS
+        return _ADVICE[self] + (f", or {MORE_DIGITS}" if narrow else "")
 
 
 #: Codes from here on mean that the input was bad, so there is no iterate worth returning.
 FIRST_INVALID = Status.NO_ACTION
+
+MORE_DIGITS = "use float64 (jax_enable_x64)"
+_CURED_BY_DIGITS = (Status.PRECISION, Status.OVERFLOW, Status.UNCERTIFIED, Status.ILL_CONDITIONED)
 
 _ADVICE = {
     Status.NOT_RUN: "this variant belongs to another shard, or its sweep was stopped",
     Status.CONVERGED: "the error bound meets the tolerance",
     Status.MAX_STEPS: "the step limit came before the tolerance; raise max_steps or tol, "
     "or use the default method",
-    Status.PRECISION: "rounding error is larger than the tolerance; pass a larger tol or, "
-    "if this is float32, use float64 (jax_enable_x64)",
-    Status.OVERFLOW: "the values overflowed; scale the rewards down, or use float64",
+    Status.PRECISION: "rounding error is larger than the tolerance; pass a larger tol",
+    Status.OVERFLOW: "the values overflowed; scale the rewards down",
     Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
     "add a terminal state, use a discount below 1, or call solve_average",
     Status.UNCERTIFIED: "no error bound could be proved at discount 1, because a loop's rewards "
-    "cancel or episodes last too long for this precision; use float64 or a discount below 1",
+    "cancel or episodes last too long for this precision; use a discount below 1",
     Status.MULTICHAIN: "the best average reward differs between states; solve each closed "
     "part of the model alone, or use a discount",
     Status.SEVERAL_CLASSES: "the policy has several closed classes, so the long run depends "
     "on the first state; pass start",
-    Status.ILL_CONDITIONED: "the chain mixes too slowly for this precision; use float64",
+    Status.ILL_CONDITIONED: "the chain mixes too slowly for the tolerance to be proved in this "
+    "precision; pass a larger tol",
     Status.NAN_MEASURE: "the solve converged, but measure returned NaN",
     Status.NO_ACTION: "a state that is not terminal has no allowed action",
     Status.INVALID_REWARD: "a reward is NaN or +inf, or a terminal value is not finite",
@@ -70,6 +77,8 @@ _ADVICE = {
     "out of range",
     Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, or is 1 in a continuing task",
     Status.INVALID_PARAMETER: "a parameter of the problem is out of range",
+    Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
+    "full precision, so no bound would hold; it must be a sum of probabilities times values",
 }
 
 

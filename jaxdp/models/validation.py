@@ -3,6 +3,7 @@
 Every model takes this one path, whole or a block at a time, traced or not.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.arrays import (
     cast_floats,
     in_groups,
@@ -19,10 +21,12 @@ from jaxdp.models.arrays import (
     unit_roundoff,
     working_dtype,
 )
+from jaxdp.models.audit import audit, is_foreign
 from jaxdp.models.convert import is_traced, private
 from jaxdp.models.form import Form, Rescaled
 from jaxdp.models.labels import Labels, Space
 from jaxdp.models.pairs import Table
+from jaxdp.models.precision import without_underflow
 from jaxdp.models.record import Record
 from jaxdp.models.rows import Rows, is_large
 from jaxdp.models.status import Status, flag
@@ -84,7 +88,7 @@ def prepare(raw: Raw) -> tuple[Table, Facts]:
     return _prepare(raw)
 
 
-@jax.jit
+@bounded_jit
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
     table, findings = tabulate(raw, raw.form.shape[0])
     facts = summarise(table, findings)
@@ -94,7 +98,7 @@ def _prepare(raw: Raw) -> tuple[Table, Facts]:
     return table, facts
 
 
-@jax.jit
+@bounded_jit
 def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Array]:
     """The table lacks the given rows, which returning would copy. It is valid if they are clean."""
     assert isinstance(raw.form, Rows)
@@ -110,7 +114,7 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     """
     dtype = working_dtype()
     form = cast_floats(raw.form, dtype)
-    rewards = jnp.asarray(raw.rewards, dtype)
+    rewards = without_underflow(raw.rewards, dtype)
     if rewards.ndim == 1:
         rewards = jnp.broadcast_to(rewards[:, None], form.shape)
     by_successor = rewards.ndim == 3
@@ -124,15 +128,17 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     form = Rescaled.of(form, totals, used.T) if in_place else normalised
     totals = lax.stop_gradient(totals.T)
 
-    cancelled = None
+    cancelled = payments = None
     if by_successor:
-        rewards, cancelled = _averaged(form, jnp.where(used.T[..., None], rewards, 0))
+        rewards = jnp.where(used.T[..., None], rewards, 0)
+        payments = form.payments(rewards)
+        rewards, cancelled = _averaged(form, rewards)
         used &= -jnp.inf != rewards.T
     rewards = rewards.T
 
     rewards = jnp.where(used, rewards, -jnp.inf)
     if raw.terminal is not None:
-        worth = jnp.broadcast_to(jnp.asarray(raw.terminal_values, dtype), live.shape)[None]
+        worth = jnp.broadcast_to(without_underflow(raw.terminal_values, dtype), live.shape)[None]
         final = ~live[None] & (offered | ~offered.any(0, keepdims=True))
         rewards = jnp.where(final, spoil(worth, worth == -jnp.inf), rewards)
 
@@ -153,8 +159,15 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
         found = flag(jnp.isnan(miss), Status.INVALID_PROBABILITY, found)
         return flag(miss == jnp.inf, Status.INVALID_SUCCESSOR, found)
 
-    table = Table(raw.terminal, patch(rewards, rewards < jnp.inf), form)
-    return table, Findings(status(*worst), status(*signs), totals, cancelled)
+    findings = Findings(status(*worst), status(*signs), totals, cancelled)
+    if is_foreign(raw.form):
+        nonlinear, negative = (used & found.T for found in audit(form, dtype))
+        faults = flag(nonlinear, Status.INVALID_FORM, flag(negative, Status.INVALID_PROBABILITY))
+        faults = jnp.maximum(findings.faults, faults)
+        findings = findings._replace(
+            worst=jnp.maximum(findings.worst, faults.max(0)), faults=faults
+        )
+    return Table(raw.terminal, patch(rewards, rewards < jnp.inf), form, payments), findings
 
 
 def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
@@ -163,13 +176,24 @@ def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
     finite = jnp.where(jnp.isfinite(rewards), rewards, 0)
     mean = form.average(finite)
     form, finite = lax.stop_gradient((form, finite))
-    cancelled = jnp.minimum(form.average(finite.clip(min=0)), form.average((-finite).clip(min=0)))
+    gains, losses = form.average(finite.clip(min=0)), form.average((-finite).clip(min=0))
 
     def possible(kind: Array) -> Array:
         return form.average(kind.astype(rewards.dtype)) > 0
 
     mean = spoil(mean, possible(~(rewards < jnp.inf)))
-    return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), 2 * cancelled.T
+    cancelled = cancellation(gains, losses, possible(finite != 0))
+    return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), cancelled.T
+
+
+def cancellation(gains: Array, losses: Array, pays: Array) -> Array:
+    """How much magnitude an average loses, from the means of its terms of either sign.
+
+    Where it `pays` something and both means underflow, this makes its rounding cover that.
+    """
+    vanished = pays & (gains + losses == 0)
+    least = jnp.finfo(gains.dtype).tiny / unit_roundoff(gains.dtype)
+    return jnp.where(vanished, least, 2 * jnp.minimum(gains, losses))
 
 
 def summarise(table: Table, findings: Findings) -> Facts:
@@ -183,14 +207,27 @@ def summarise(table: Table, findings: Findings) -> Facts:
     )
 
 
-def explain(findings: Findings, space: Space, actions: Labels, first_state: int = 0) -> str:
+def explain(
+    findings: Findings,
+    space: Space,
+    actions: Labels,
+    describe_stray: Callable[[int, int], str],
+    first_state: int = 0,
+) -> str:
     """Name the first state and action that have the worst fault."""
-    state = int(np.argmax(findings.worst))
-    action, status = np.argmax(findings.faults[:, state]), Status(int(findings.worst[state]))
-    where = space.describe(first_state + state)
+    row = int(np.argmax(findings.worst))
+    action, status = int(np.argmax(findings.faults[:, row])), Status(int(findings.worst[row]))
+    where = space.describe(first_state + row)
     if status is Status.NO_ACTION:
         return f"{where} is not terminal and has no allowed action"
-    cause = status.advice
-    if status is Status.INVALID_ROW_SUM:
-        cause = f"the probabilities sum to {findings.totals[action, state]:.8g}, not 1"
-    return f"{where}, action {actions.describe(int(action))}: {cause}"
+    cause, total = status.advice, findings.totals[action, row]
+    if status is Status.INVALID_SUCCESSOR:
+        cause = describe_stray(first_state + row, action)
+    elif status is Status.INVALID_ROW_SUM:
+        cause = f"the probabilities sum to {total:.8g}, not 1"
+        if total == 0:
+            cause += (
+                "; if the action is not possible there, forbid it with allowed, "
+                "and if the episode ends there, mark the state in terminal"
+            )
+    return f"{where}, action {actions.describe(action)}: {cause}"

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxdp.models import MDP, Sparse
 from jaxdp.models.arrays import take
-from jaxdp.models.convert import as_array
+from jaxdp.models.convert import as_array, brief
 from jaxdp.models.limits import check_table
 from jaxdp.problems.parameters import Numbers, sizes
 
@@ -36,7 +36,7 @@ def gridworld(cells: Any, terminals: Any, slip: Any = 0.0, discount: Any = 1.0) 
     terminal = np.zeros(walls.shape, bool)
     places = as_array(list(terminals), "terminals")
     if places.size and (places.ndim != 2 or places.shape[1] != 2 or places.dtype.kind not in "iu"):
-        raise ValueError(f"terminals must be a list of (row, column) pairs, not {terminals}")
+        raise ValueError(f"terminals must be a list of (row, column) pairs, not {brief(terminals)}")
     for row, column in np.asarray(places).reshape(-1, 2).tolist():
         if not (0 <= row < walls.shape[0] and 0 <= column < walls.shape[1]) or walls[row, column]:
             raise ValueError(

@@ -26,7 +26,7 @@ def q_values(mdp: MDP, solution: Any) -> Array:
     timed = isinstance(solution, Solution) and values.shape != solution.policy.shape
     if values.shape[timed:] != mdp.shape:
         raise ValueError(f"the values have shape {values.shape}, but the states have {mdp.shape}")
-    return _q_values(mdp.without_metrics(), values, gain)
+    return _q_values(mdp.for_solving(), values, gain)
 
 
 @jax.jit

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.convert import as_array, is_traced, whole
+from jaxdp.models.convert import as_array, brief, is_traced, whole
 from jaxdp.models.limits import MAX_INDEX
 from jaxdp.models.mdp import MDP
+from jaxdp.models.precision import check_usable
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers.inexact import InexactPolicyIteration
 from jaxdp.solvers.loop import Method, Request
@@ -23,6 +24,7 @@ def check_model(mdp: MDP, *, needs_discount: bool = True) -> None:
     if not isinstance(mdp, MDP):
         raise TypeError(f"expected a jaxdp.MDP, not {type(mdp).__name__}")
     mdp.check_single()
+    check_usable(mdp.dtype)
     if needs_discount and mdp.discount is None:
         raise ValueError("this model has no discount; give it one, or call solve_average")
 
@@ -33,7 +35,7 @@ def as_method(method: Any) -> Method:
     if not isinstance(method, Method):
         raise TypeError(
             "method must be ValueIteration(), PolicyIteration(), ModifiedPolicyIteration() "
-            f"or InexactPolicyIteration(), not {method!r}"
+            f"or InexactPolicyIteration(), not {brief(method)}"
         )
     return method
 
@@ -44,7 +46,7 @@ def as_amount(value: Any, name: str) -> Any:
         return None
     amount = as_array(value, name)
     if amount.ndim or not (is_traced(amount) or 0 <= amount < np.inf):
-        raise ValueError(f"{name} must be a finite number that is not negative, not {value}")
+        raise ValueError(f"{name} must be a finite number that is not negative, not {brief(value)}")
     return amount if is_traced(amount) else float(amount)
 
 
@@ -73,7 +75,7 @@ def as_values(value: Any, name: str, mdp: MDP) -> Array | None:
 
 def as_request(mdp: MDP, tol: Any, max_steps: Any, values: Any, policy: Any) -> tuple[MDP, Request]:
     """The model as a solver needs it, and the caller's options."""
-    model = mdp.without_metrics()
+    model = mdp.for_solving()
     request = Request(
         as_amount(tol, "tol"), as_max_steps(max_steps), as_values(values, "initial_values", mdp)
     )

@@ -151,15 +151,16 @@ class Bellman(Record):
         It covers the rounding of the model's inputs and of their normalisation. Only the best
         action's reward enters, through `after`, so a huge penalty elsewhere costs nothing.
         """
-        terms = self.facts.terms + extra_terms
+        terms, least = self.facts.terms + extra_terms, jnp.finfo(self.dtype).tiny
         relative = (2 * terms + 6) * self.roundoff
         relative = jnp.where(relative < 0.5, relative / (1 - relative), jnp.inf)
         error = relative * before + 3 * self.roundoff * after
         if self.facts.cancelled is not None:
             error += relative * (before + after + self.facts.cancelled)
         if self.temperature is not None:
-            error += self.roundoff * self.temperature * (4 * self.pairs.shape[1] + 8)
-        underflow = (terms + 2) * jnp.finfo(self.dtype).tiny
+            entropy = jnp.maximum(self.roundoff * self.temperature, least)
+            error += entropy * (4 * self.pairs.shape[1] + 8)
+        underflow = (2 * terms + 8) * least
         return error + jnp.where(before + after > 0, underflow, 0)
 
 

@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
-from jaxdp.models.arrays import unit_roundoff
+from jaxdp.models.arrays import moving_leaves, unit_roundoff
 from jaxdp.solvers import linear
 from jaxdp.solvers.batching import one_by_one_on_cpu, with_constants
 from jaxdp.solvers.bellman import Bellman
@@ -143,27 +142,17 @@ def _differentiate_as(function: Any, ok: Array, results: Any, inputs: Any, known
 
 def _differentiate_as_jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     ok, results, inputs, known = primals
-    leaves, structure = jax.tree.flatten(inputs)
-    changes = {
-        place: change
-        for place, change in enumerate(jax.tree.leaves(tangents[2]))
-        if not isinstance(change, SymbolicZero) and change.dtype != jax.dtypes.float0
-    }
+    moving, changes, rebuild = moving_leaves(inputs, tangents[2])
     known = jax.tree.map(lambda x: jnp.where(ok, x, jnp.zeros_like(x)), known)
 
-    def varied(moving: dict[int, Array]) -> Any:
-        gated = {place: jnp.where(ok, x, lax.stop_gradient(x)) for place, x in moving.items()}
-        return function(
-            jax.tree.unflatten(structure, [gated.get(i, x) for i, x in enumerate(leaves)]), known
-        )
+    def varied(moving: list[Array]) -> Any:
+        return function(rebuild([jnp.where(ok, x, lax.stop_gradient(x)) for x in moving]), known)
 
-    values, derivatives = jax.jvp(
-        varied, ({place: leaves[place] for place in changes},), (changes,)
-    )
+    values, derivatives = jax.jvp(varied, (moving,), (changes,))
     dtype = jax.tree.leaves(results)[0].dtype
     spoiled = lax.custom_linear_solve(
         lambda x: x,
-        sum((change.sum().astype(dtype) for change in changes.values()), np.zeros((), dtype)),
+        sum((change.sum().astype(dtype) for change in changes), np.zeros((), dtype)),
         solve=lambda _, b: jnp.where(ok, 0, jnp.full_like(b, jnp.nan)),
         transpose_solve=lambda _, b: jnp.where(ok | (b == 0), 0, jnp.full_like(b, jnp.nan)),
     )

@@ -3,10 +3,10 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.arrays import norm
 from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_memory
@@ -48,13 +48,13 @@ def solve_finite(
         arguments.as_amount(tol, "tol"),
         values=arguments.as_values(final_values, "final_values", mdp),
     )
-    solution = _solve(mdp.without_metrics(), request, temperature, horizon, strict)
+    solution = _solve(mdp.for_solving(), request, temperature, horizon, strict)
     if strict:
-        raise_on_failure(solution.status, mdp.space, solution)
+        raise_on_failure(solution.status, mdp, solution)
     return solution
 
 
-@functools.partial(jax.jit, static_argnames=("horizon", "strict"))
+@functools.partial(bounded_jit, static_argnames=("horizon", "strict"))
 def _solve(mdp: MDP, request: Request, temperature: Any, horizon: int, strict: bool) -> Solution:
     bellman = Bellman.of(mdp, temperature)
     fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)

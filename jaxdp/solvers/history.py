@@ -3,10 +3,10 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.arrays import norm, spoil
 from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_memory
@@ -61,11 +61,11 @@ def history(
         if choice.actions.ndim == 2:
             first = evaluate(model, initial_policy, method)
     run = _history(model, method, request, first, steps, criterion_of(mdp))
-    raise_on_failure(run.status, mdp.space)
+    raise_on_failure(run.status, mdp)
     return run
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "criterion"))
+@functools.partial(bounded_jit, static_argnames=("steps", "criterion"))
 def _history(
     mdp: MDP, method: Method, request: Request, first: Any, steps: int, criterion: str
 ) -> History:

@@ -21,9 +21,14 @@ def settle(update: Callable[[Array], Array], start: Array, active: Any = True) -
     return lax.while_loop(lambda carry: carry[1], step, (start, jnp.array(active)))[0]
 
 
+def spread_from(sources: Array, step: Callable[[Array], Array], dtype: Any, active: Any) -> Array:
+    """The states `[S]` that a linear `step` with no negative entry leads to from `sources[S]`."""
+    return settle(lambda found: found | (step(found.astype(dtype)) > 0), sources, active)
+
+
 def can_reach(chain: Chain, targets: Array, dtype: Any, active: Any = True) -> Array:
     """The states `[S]` from which the chain may enter `targets[S]`, these included."""
-    return settle(lambda found: found | (chain.expect(found.astype(dtype)) > 0), targets, active)
+    return spread_from(targets, chain.expect, dtype, active)
 
 
 def ends_at_once(chain: Chain) -> Array:
@@ -32,8 +37,8 @@ def ends_at_once(chain: Chain) -> Array:
     return ends if chain.resting is None else ends | chain.resting
 
 
-def class_anchors(chain: Pairs, rank: Array, end: float, active: Any) -> Array:
-    """The mask `[S]` of each closed class's state of highest `rank[S]`; ranks are distinct.
+def class_anchors(chain: Pairs, dtype: Any, end: float, active: Any) -> tuple[Array, Array]:
+    """The mask `[S]` of each closed class's last state, and the last state that each can reach.
 
     With `end` at -inf a terminal state is a class; at +inf, nothing that can end is in one.
     """
@@ -44,17 +49,18 @@ def class_anchors(chain: Pairs, rank: Array, end: float, active: Any) -> Array:
 
         return settle(spread, marks, active)
 
+    rank = jnp.arange(chain.shape[0], dtype=dtype)
     top = greatest_within_reach(rank)
     # A transient state can reach a class whose top is lower than its own.
-    return active & (rank == top) & (greatest_within_reach(-top) == -top)
+    anchors = active & (rank == top) & (greatest_within_reach(-top) == -top)
+    return anchors, top.clip(max=chain.shape[0] - 1).astype(jnp.int32)
 
 
 def never_left(chain: Pairs, dtype: Any, active: Any) -> Array:
     """The states `[S]` of the chain's closed classes, where the episode goes on for ever."""
-    rank = jnp.arange(chain.shape[0], dtype=dtype)
-    push = jax.vjp(chain.follow, rank)[1]
-    anchors = class_anchors(chain, rank, jnp.inf, active)
-    return settle(lambda found: found | (push(found.astype(dtype))[0] > 0), anchors, anchors.any())
+    push = jax.vjp(chain.follow, jnp.zeros(chain.shape[0], dtype))[1]
+    anchors = class_anchors(chain, dtype, jnp.inf, active)[0]
+    return spread_from(anchors, lambda shares: push(shares)[0], dtype, anchors.any())
 
 
 def free_loops(bellman: Bellman, active: Any) -> tuple[Array, Array]:

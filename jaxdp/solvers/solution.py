@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import patch, spoil
+from jaxdp.models.arrays import patch, spoil, working_dtype
 from jaxdp.models.convert import is_traced
-from jaxdp.models.labels import Space
 from jaxdp.models.mdp import MDP
+from jaxdp.models.precision import BUILT_IN_FLOAT32
 from jaxdp.models.record import Record, static
 from jaxdp.models.status import FIRST_INVALID, SolveError, Status
 
@@ -120,15 +120,22 @@ def publish(
     )
 
 
-def raise_on_failure(status: Any, space: Space, solution: Solution | None = None) -> None:
+def raise_on_failure(
+    status: Any, mdp: MDP, solution: Solution | None = None, bound: Any = None
+) -> None:
     """Raise `SolveError` if the status is concrete and a failure."""
     if is_traced(status) or not (code := int(status)):
         return
     failure = Status(code)
     where = ""
     if solution is not None and solution.culprit >= 0:
-        where = f" at {space.describe(int(solution.culprit))}"
+        where = f" at {mdp.space.describe(int(solution.culprit))}"
     elif solution is not None and failure in (Status.MAX_STEPS, Status.PRECISION):
         bound = np.asarray(solution.error_bound)
         where = f" after {solution.steps} backups, with an error bound of {bound:.3g}"
-    raise SolveError(f"{failure.name}{where}: {failure.advice}", failure, solution)
+    elif bound is not None and failure is Status.ILL_CONDITIONED:
+        where = f" with an error bound of {np.asarray(bound):.3g}"
+    advice = failure.advice
+    if mdp.dtype != working_dtype():
+        advice += f"; {BUILT_IN_FLOAT32}"
+    raise SolveError(f"{failure.name}{where}: {advice}", failure, solution)

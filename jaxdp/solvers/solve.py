@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.convert import is_traced
 from jaxdp.models.mdp import MDP
 from jaxdp.models.status import Status, flag
@@ -85,10 +85,10 @@ def evaluate(mdp: MDP, policy: Any, method: Method | None = None, **options: Any
     arguments.check_model(mdp)
     chain, choice = mdp.follow(policy)
     solution = solve(chain, method, **options)
-    return _with_policy(mdp.without_metrics(), solution, choice, options.get("strict", True))
+    return _with_policy(mdp.for_solving(), solution, choice, options.get("strict", True))
 
 
-@functools.partial(jax.jit, static_argnames="strict")
+@functools.partial(bounded_jit, static_argnames="strict")
 def _with_policy(mdp: MDP, solution: Solution, choice: Any, strict: bool) -> Solution:
     logs = None
     if choice.actions.ndim == 2:
@@ -121,11 +121,11 @@ def _run(
     method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
     solution = _solve(model, method, request, temperature, criterion, strict)
     if strict:
-        raise_on_failure(solution.status, mdp.space, solution)
+        raise_on_failure(solution.status, mdp, solution)
     return solution
 
 
-@functools.partial(jax.jit, static_argnames=("criterion", "strict"))
+@functools.partial(bounded_jit, static_argnames=("criterion", "strict"))
 def _solve(
     mdp: MDP, method: Method, request: Request, temperature: Any, criterion: str, strict: bool
 ) -> Solution:

@@ -1,7 +1,7 @@
 """Solve awkward models in one setting, and hold each answer to the promise."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -10,10 +10,13 @@ import numpy as np
 
 import jaxdp
 from jaxdp import Status
+from scripts.awkward import chains
 from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
 from scripts.awkward.models import ACTIONS, Model, build, generate
 
-CRITERIA = ("discounted", "total", "average", "finite", "soft")
+CRITERIA = ("discounted", "total", "average", "finite", "soft", "long_run")
+#: These take no method.
+WITHOUT_METHOD = ("finite", "long_run")
 METHODS = {
     "default": None,
     "policy": jaxdp.PolicyIteration(),
@@ -34,6 +37,19 @@ class Setting(NamedTuple):
 
 def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str], list[str]]:
     """How many ended in each status, and a line for each broken promise."""
+    long_run = setting.criterion == "long_run"
+    trial = chains.trial(setting.form, setting.precision) if long_run else _trial(setting)
+    statuses, faults = collections.Counter[str](), []
+    for seed in seeds:
+        status, fault = trial(seed)
+        statuses[status] += 1
+        if fault:
+            faults.append(f"{' '.join(setting)}, seed {seed}: {status}, {fault}")
+    return statuses, faults
+
+
+def _trial(setting: Setting) -> Callable[[int], tuple[str, str]]:
+    """A function from a seed to the status's name and a broken promise, if there is one."""
 
     @jax.jit
     def solve(model: Model) -> jaxdp.Solution:
@@ -48,16 +64,14 @@ def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str
             temperature=model.temperature if setting.criterion == "soft" else None,
         )
 
-    statuses, faults = collections.Counter[str](), []
-    for seed in seeds:
+    def one(seed: int) -> tuple[str, str]:
         model = generate(seed, setting.criterion)
         with jax.enable_x64(setting.precision == "float64"):
             solution = jax.device_get(solve(jax.tree.map(np.asarray, model)))
         status = Status(int(solution.status))
-        statuses[status.name] += 1
-        if fault := (_check_refusal if status else _check_answer)(setting, model, solution):
-            faults.append(f"{' '.join(setting)}, seed {seed}: {status.name}, {fault}")
-    return statuses, faults
+        return status.name, (_check_refusal if status else _check_answer)(setting, model, solution)
+
+    return one
 
 
 def _exact(setting: Setting, model: Model, bonus: Any = 0) -> Exact:

@@ -99,6 +99,56 @@ def test_a_long_tail_in_float32_is_right_or_refused(float32):
         jaxdp.long_run(queue(3000, 0.3), 0)
 
 
+def test_two_wells_in_float32_are_right_or_refused(float32):
+    """Birth-death chains, whose shares follow from detailed balance."""
+    rng, states, run = np.random.default_rng(0), np.arange(12), jax.jit(jaxdp.stationary)
+    errors = []
+    for _ in range(150):
+        up = np.where(states < rng.integers(12), *rng.uniform(0.05, 0.95, 2))
+        matrix = np.zeros((12, 12))
+        np.add.at(matrix, (states, np.minimum(states + 1, 11)), up)
+        np.add.at(matrix, (states, np.maximum(states - 1, 0)), 1 - up)
+        truth = np.append(1, np.cumprod(up[:-1] / (1 - up[1:])))
+        errors.append(np.abs(run(chain(matrix), 0) - truth / truth.sum()).sum())
+    assert np.nanmax(errors) <= 1e-4
+    assert np.isnan(errors).sum() < 15
+
+
+def test_a_rarely_switching_regime_is_right_or_refused():
+    def regimes(rate):
+        bell = np.exp(-0.5 * ((np.arange(30) - 15) / 4) ** 2)
+        axis = (np.eye(30) + bell / bell.sum()) / 2
+        switch = np.array([[1 - rate, rate], [9 * rate, 1 - 9 * rate]])
+        form = jaxdp.Factored(np.arange(1800)[:, None], [axis, axis, switch])
+        return MDP(form, np.tile([0, 1], 900), states=(30, 30, 2))
+
+    assert jaxdp.long_run(regimes(1e-5), 0)["reward"] == pytest.approx(0.1, abs=1e-6)
+    with pytest.raises(SolveError, match=r"error bound of .* pass a larger tol$"):
+        jaxdp.long_run(regimes(1e-13), 0)
+
+
+def test_a_given_tolerance_is_met_or_refused():
+    mdp, truth = queue(100, 0.3), (3 / 7) ** np.arange(100) * 4 / 7
+    assert np.abs(jaxdp.stationary(mdp, 0, tol=1e-13) - truth).sum() <= 1e-13
+    with pytest.raises(SolveError, match="ILL_CONDITIONED"):
+        jaxdp.stationary(mdp, 0, tol=1e-17)
+    with pytest.raises(ValueError, match="tol must be"):
+        jaxdp.stationary(mdp, 0, tol=-1)
+
+
+def test_the_car_rental_is_proved_in_float32(float32):
+    mdp = car_rental()
+    daily = jaxdp.long_run(mdp, jaxdp.solve(mdp))
+    assert daily["reward"] == pytest.approx(48.8588066, rel=1e-5)
+
+
+def test_what_is_never_visited_in_the_long_run_does_not_count():
+    """State 0 is left for good, and its penalty with it."""
+    matrix = np.array([[0.5, 0.5, 0], [0, 0.9, 0.1], [0, 0.3, 0.7]])
+    mdp = MDP(matrix[:, None], [-1e15, 1, 0], metrics={"odd": [[np.nan], [0], [4]]})
+    assert jaxdp.long_run(mdp, 0) == pytest.approx({"reward": 0.75, "odd": 1}, abs=1e-9)
+
+
 def test_a_start_changes_nothing_in_one_slow_class():
     assert jaxdp.long_run(queue(3000, 0.5), 0, start=0)["reward"] == pytest.approx(1499.5)
 

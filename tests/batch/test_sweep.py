@@ -1,4 +1,5 @@
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -73,15 +74,29 @@ def test_float64_is_for_the_call_only(float32):
 
 
 def test_arrays_that_a_float32_program_holds_keep_their_digits(float32):
-    transitions, rewards = P.copy(), R.copy()
+    halves, data = {"first": R / 2}, types.SimpleNamespace(P=P.copy(), second=R / 2)
+
+    def rewards(scale):
+        return halves["first"] * scale + jnp.asarray(data.second) * scale
 
     def build(scale):
-        return MDP(transitions, rewards * scale, 0.9)
+        return MDP(data.P, rewards(scale), 0.9)
 
-    held = jax.jit(lambda scale: build(scale).rewards)
-    assert held(1.0).dtype == np.float32
+    # No emptying of JAX's caches would free what a traced program holds.
+    held = jax.make_jaxpr(build)(1.0)
     ds = sweep(build, grid={"scale": [1.0]}, solve=functools.partial(MODIFIED, tol=1e-11))
     np.testing.assert_allclose(ds.value[0], oracles.optimal_values(P, R, 0.9)[0], 0, 1e-11)
+    del held
+    assert jax.jit(rewards)(1.0).dtype == np.float32
+
+
+def test_a_float32_model_is_not_passed_off_as_float64(float32):
+    model = MDP(P, 1000 * R, 0.9)
+    for build in (lambda x: model.replace(discount=x), lambda x: model.replace(rewards=R * x)):
+        with pytest.raises(ValueError, match="built in float32.*precision='float32'"):
+            sweep(build, grid={"x": [0.9]})
+    ds = sweep(build, grid={"x": [1.0]}, precision="float32", solve=MODIFIED)
+    assert np.abs(ds.value[0] - oracles.optimal_values(P, R, 0.9)[0]).max() <= ds.error_bound
 
 
 def test_float32_can_be_asked_for():

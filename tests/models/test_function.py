@@ -97,3 +97,82 @@ def test_memory_is_bounded_when_the_table_would_not_fit():
         )
 
     assert jax.jit(run).lower(1.0).compile().memory_analysis().temp_size_in_bytes < 4e8
+
+
+def robot(step):
+    states, actions = {"battery": ["low", "high"]}, ["wait", "search"]
+    return MDP.from_function(step, states=states, actions=actions, events=1, discount=0.9)
+
+
+def test_text_labels_compare_as_text_and_index_as_positions():
+    def step(battery, action, event):
+        reward = jnp.where("search" == action, 5, 1) * jnp.array([0, 1])[battery]  # noqa: SIM300
+        return "high", jnp.where(battery != "low", reward, -1), 1
+
+    assert robot(step).rewards.tolist() == [[-1, -1], [1, 5]]
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda s, a, e: (s, a == "serch", 1), "did you mean 'search'"),
+        (lambda s, a, e: (s, s == "search", 1), "choose from low, high"),
+        (lambda s, a, e: (s, 1 - s == "low", 1), "compare that with the position"),
+        (lambda s, a, e: (s, 5 if a == "search" else 1, 1), "jnp.where for if"),
+        (lambda s, a, e: ("empty", 0, 1), "unknown label 'empty'"),
+    ],
+)
+def test_a_comparison_with_text_is_never_silently_false(step, message):
+    with pytest.raises(ValueError, match=message):
+        robot(step)
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_an_impossible_event_cannot_spoil_the_gradient(store):
+    def value(scale):
+        def step(state, action, event):
+            reward = jnp.log(scale * event) + jnp.sqrt(scale * (2 - event))
+            return state, reward, jnp.where(event == 1, 1.0, 0.0)
+
+        mdp = MDP.from_function(step, states=2, actions=1, events=3, discount=0.5, store=store)
+        return jaxdp.solve(mdp, METHODS["value"]).values[0]
+
+    # The value is 2 (log x + sqrt x).
+    assert jax.jit(jax.grad(value))(4.0) == pytest.approx(1)
+    assert jax.jit(jax.hessian(value))(4.0) == pytest.approx(-3 / 16)
+
+
+def straight_through(slope, kind):
+    """Rounding, with a derivative of its own."""
+    rounded = kind(lambda x: jnp.round(x))
+    if kind is jax.custom_jvp:
+        rounded.defjvp(lambda primals, tangents: (rounded(*primals), slope * tangents[0]))
+    else:
+        rounded.defvjp(lambda x: (rounded(x), None), lambda _, back: (slope * back,))
+    return rounded
+
+
+@pytest.mark.parametrize("kind", [jax.custom_jvp, jax.custom_vjp])
+def test_functions_that_differ_only_in_a_derivative_rule(kind):
+    def rewards(x, rounded):
+        def step(state, action, event):
+            return state, rounded(x), 1
+
+        return MDP.from_function(step, states=2, actions=1, events=1).rewards[0, 0]
+
+    for wrap in (lambda f: f, jax.jit):
+        slopes = [jax.grad(rewards)(1.2, wrap(straight_through(k, kind))) for k in (1.0, 5.0)]
+        assert slopes == [1, 5]
+
+
+def test_the_same_derivative_rule_compiles_nothing_new(compilations):
+    def build(price):
+        def step(state, action, event):
+            return state, jax.nn.relu(price - state), 1
+
+        return MDP.from_function(step, states=2, actions=1, events=1)
+
+    build(1.5)
+    compilations.clear()
+    build(2.5)
+    assert compilations == []

@@ -1,0 +1,73 @@
+"""The long-run average of an amount, with a proved bound. `docs/solving.md` derives it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.analysis.markov import MarkovChain
+from jaxdp.analysis.shares import DAMPING, Error, Shares
+from jaxdp.models.arrays import careful_sum, norm, sum_roundings, take
+from jaxdp.solvers import linear
+from jaxdp.solvers.batching import select, when
+
+
+class Amount(NamedTuple):
+    """What is earned in each state. Both are `[S]`."""
+
+    values: Array
+    #: At least their absolute values; more, where they are means of terms that cancel.
+    magnitudes: Array
+
+    def within(self, states: Array) -> "Amount":
+        return Amount(*(jnp.where(states, part, 0) for part in self))
+
+    def size(self, chances: Array) -> Array:
+        """What a default tolerance is a share of: the mean magnitude, and at least 1 unless every
+        magnitude is smaller. An event that is very rare is thus not held to its own size."""
+        return jnp.maximum((chances * self.magnitudes).sum(), self.magnitudes.max().clip(max=1))
+
+
+class Average(NamedTuple):
+    value: Array
+    error: Error
+
+
+def find_average(
+    chain: MarkovChain, shares: Shares, amount: Amount, tolerance: Error, active: Array
+) -> Average:
+    """The amount must be 0 outside the classes of `shares`.
+
+    In the long run, `f + P h - h` has the same average as `f`, whatever `h` is. If the shares'
+    error is too large for `f` itself, `h` is chosen to make that nearly constant.
+    """
+    closed, rounding = shares.classes.closed, chain.pull_rounding() * amount.magnitudes
+    plain = _average(chain, shares, amount.values, rounding)
+
+    def operator(relative: Array) -> Array:
+        return jnp.where(closed, chain.pull(relative) - take(relative, shares.classes.home), 0)
+
+    def levelled(plain: Average) -> Average:
+        relative = linear.solve(operator, amount.values, None, 0, DAMPING)[0]
+        # Small numbers round less, and this makes them small where the time is spent.
+        relative = jnp.where(closed, relative - (shares.chances * relative).sum(), 0)
+        level = jnp.where(closed, amount.values + chain.pull(relative) - relative, 0)
+        sizes = jnp.where(closed, chain.pull(jnp.abs(relative)), 0)
+        more = chain.pull_rounding() * sizes + 2 * chain.roundoff * (sizes + jnp.abs(level))
+        better = _average(chain, shares, level, rounding + more)
+        return select(plain.error.meets(better.error), plain, better)
+
+    return when(active & ~plain.error.meets(tolerance), levelled, plain)
+
+
+def _average(chain: MarkovChain, shares: Shares, amounts: Array, rounding: Array) -> Average:
+    """Of `amounts[S]`, each of which is right to within its `rounding[S]`."""
+    rough = careful_sum(shares.chances * amounts)
+    deviations = jnp.where(shares.classes.closed, amounts - rough, 0)
+    value = rough + careful_sum(shares.chances * deviations)
+    summing = chain.after_roundings(sum_roundings(chain.size) + 2)
+    spread = norm(deviations)
+    bound = shares.error.bound * (spread + rounding.max()) + chain.roundoff * jnp.abs(value)
+    bound += careful_sum(shares.chances * (rounding + summing * jnp.abs(deviations)))
+    underflow = jnp.where((amounts != 0).any(), 4 * chain.size * jnp.finfo(chain.dtype).tiny, 0)
+    return Average(value, Error(1.01 * bound + underflow, shares.error.measured * spread))

@@ -1,0 +1,161 @@
+"""The long-run share of time in each state, with a proved bound. `docs/solving.md` derives it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.analysis.markov import Classes, MarkovChain
+from jaxdp.models.arrays import careful_sum, sum_roundings
+from jaxdp.solvers import linear
+
+#: Plain steps are cut to this share, so that periodic chains settle.
+DAMPING = 0.9
+#: Steps from the uniform distribution, after which its peak is usually in a closed class.
+_FIRST_STEPS = 8
+#: The residuals asked of the balance and of the times to reach an anchor, at each attempt. The
+#: first is quick, and enough unless the chain mixes slowly. The times' loosens the bound.
+_RESIDUALS = {"float64": [(1e-10, 0.5), (0, 0.05)], "float32": [(1e-6, 0.05), (0, 0.05)]}
+
+
+class Error(NamedTuple):
+    """A bound on an error, or a tolerance for one."""
+
+    bound: Array
+    #: The part that was measured, as a residual. The rest allows for the worst case of rounding.
+    measured: Array
+
+    def meets(self, tolerance: "Error") -> Array:
+        return (self.bound <= tolerance.bound) & (self.measured <= tolerance.measured)
+
+
+class Shares(NamedTuple):
+    #: `[S]`
+    chances: Array
+    #: Of the sum of their errors.
+    error: Error
+    #: The closed classes that the start can reach, and whether there are several.
+    classes: Classes
+    several: Array
+    #: `[S]`: the most visited state of every closed class, reached or not.
+    anchors: Array
+
+
+def find_shares(
+    chain: MarkovChain, start: Array | None, aim: Array | float, active: Array
+) -> Shares:
+    """Work until the measured error is at most `aim`, or as far as rounding allows. Without a
+    `start[S]`, the chances mean something only if there is one closed class."""
+    uniform = jnp.full(chain.size, 1 / chain.size, chain.dtype)
+    rough = linear.iterate(chain.push, 0 * uniform, uniform, _FIRST_STEPS, damping=DAMPING)[0]
+    every = classes = chain.classes(rough.argmax().astype(jnp.int32), active)
+    several = every.homes().sum() > 1
+    if start is None:
+        active &= ~several
+        weights, misplaced = jnp.ones_like(uniform), Error(*jnp.zeros(2, chain.dtype))
+    else:
+        reached = chain.reached_from(start > 0, active & several) | ~several
+        classes = every._replace(closed=every.closed & reached)
+        several = classes.homes().sum() > 1
+        weights, misplaced = _class_weights(chain, classes, start, active & several)
+
+    def weighted(shares: Array) -> Array:
+        """A distribution in which each class has its weight."""
+        shares = jnp.where(classes.closed, shares.clip(0), 0)
+        totals = classes.totals(shares)
+        shares *= weights / jnp.where(totals > 0, totals, 1)
+        return shares / careful_sum(shares)
+
+    def attempt(carry: tuple[Array, Error, Array]) -> tuple[Array, Error, Array]:
+        chances, _, number = carry
+        of_balance, of_times = residuals[number]
+        chances = weighted(_balance(chain, classes.closed, chances, of_balance))
+        free = classes.closed & ~every.peaks(chances)
+        return chances, _distance_to_balance(chain, chances, free, of_times), number + 1
+
+    residuals = jnp.array(_RESIDUALS[chain.dtype.name], chain.dtype)
+    unknown = Error(*jnp.full(2, jnp.inf, chain.dtype))
+    chances, unbalanced, _ = lax.while_loop(
+        lambda carry: active & (carry[2] < len(residuals)) & ~(carry[1].measured <= aim),
+        attempt,
+        (weighted(rough), unknown, jnp.int32(0)),
+    )
+    emptied = classes.homes() & (classes.totals(chances) == 0)
+    rest = 2 * jnp.where(emptied, weights, 0).sum()
+    rest += chain.after_roundings(sum_roundings(chain.size) + 4)
+    # No two distributions are further apart than 2.
+    error = Error(
+        *(jnp.fmin(x + y + rest, 2.01) for x, y in zip(unbalanced, misplaced, strict=True))
+    )
+    return Shares(chances, error, classes, several, every.peaks(chances))
+
+
+def _mass(vector: Array) -> Array:
+    return jnp.abs(vector).sum()
+
+
+def _balance(chain: MarkovChain, closed: Array, guess: Array, residual: Array) -> Array:
+    """Solve `x = x P` on the closed states. The steps keep the weight that `guess` gives each
+    class; taking out their sum removes the eigenvalue 1."""
+    even = closed / closed.sum(dtype=chain.dtype)
+
+    def operator(shares: Array) -> Array:
+        return chain.push(shares) - even * shares.sum()
+
+    return linear.solve(operator, even, guess, residual, DAMPING, True, _mass)[0]
+
+
+def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, residual: Array) -> Error:
+    """A bound on how far the chances are from the stationary ones with their classes' weights.
+
+    Mass that is out of balance by `r` in a state does harm only until it reaches its class's
+    anchor, so the distance is at most `2 Σ |r| times`. `free` are the states that are no anchor.
+    """
+
+    def until_anchor(times: Array) -> Array:
+        return jnp.where(free, chain.pull(times), 0)
+
+    steps = free.astype(chain.dtype)
+    # From most states, it takes about as long as a return to the anchor: 1 over its share.
+    guess = steps / chances.max()
+    times = linear.solve(until_anchor, steps, guess, residual, DAMPING)[0].clip(0)
+    # Times that fall by `progress` at every step, divided by it, exceed the true ones.
+    later = until_anchor(times)
+    falls = times - later - chain.pull_rounding() * later - chain.roundoff * times
+    progress = jnp.where(free, falls, jnp.inf).min()
+
+    pushed = chain.push(chances)
+    imbalance = jnp.abs(pushed - chances)
+    rounding = chain.push_rounding() * pushed + jnp.finfo(chain.dtype).tiny / chain.roundoff
+
+    def distance(imbalance: Array) -> Array:
+        return jnp.where(progress > 0, 2.01 * careful_sum(imbalance * times) / progress, jnp.inf)
+
+    return Error(distance(imbalance + rounding), distance(imbalance))
+
+
+def _class_weights(
+    chain: MarkovChain, classes: Classes, start: Array, several: Array
+) -> tuple[Array, Error]:
+    """The chance `[S]` of ending in each state's class, and a bound on the sum of the errors.
+
+    Whatever the `visits` to the other states, the mass that they fail to account for is all that
+    can end up in the wrong class.
+    """
+    passing = chain.reached_from(start > 0, several) & ~classes.closed
+
+    def operator(visits: Array) -> Array:
+        return jnp.where(passing, chain.push(visits), 0)
+
+    first = jnp.where(passing, start, 0)
+    visits = linear.solve(operator, first, None, 0, DAMPING, several, _mass)[0].clip(0)
+    pushed = chain.push(visits)
+    arrived = start + pushed
+    unaccounted = careful_sum(jnp.where(passing, jnp.abs(arrived - visits), 0))
+    # The start was normalised, and each class's mass is added up twice.
+    largest_class = classes.totals(jnp.ones_like(start)).max()
+    rounding = chain.after_roundings((start > 0).sum() + 2 * largest_class + 6)
+    rounding += careful_sum(chain.push_rounding() * pushed)
+    # Scaling the weights to a sum of 1 can double their error.
+    error = Error(*(jnp.where(several, 2.01 * x, 0) for x in (unaccounted + rounding, unaccounted)))
+    return jnp.where(several, classes.totals(arrived), 1), error

@@ -1,0 +1,47 @@
+"""Checking that a form from outside the package is what every bound takes it to be."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdp.models.arrays import unit_roundoff
+from jaxdp.models.form import Form
+
+#: Up to this many states each is probed alone, which finds every negative probability.
+_PROBED_ALONE = 256
+#: Beyond, states are probed in this many interleaved groups: a prime, to split a grid's axes.
+_GROUPS = 61
+#: Probes are scaled by powers of two up to this one and down to its inverse, with both signs.
+_LARGEST_POWER = 40
+
+
+def is_foreign(form: Form) -> bool:
+    """Whether a user wrote its expectation."""
+    return type(form).expect.__module__.partition(".")[0] != "jaxdp"
+
+
+def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
+    """The pairs `[S, A]` of a normalised form whose expectation is not linear, or not computed
+    in full precision; and those that give some state a negative probability.
+
+    The expectations of probes of many sizes, scaled back, must add up to that of their sum.
+    """
+    form, states = lax.stop_gradient(form), jnp.arange(form.shape[0], dtype=jnp.int32)
+    groups = len(states) if len(states) <= _PROBED_ALONE else _GROUPS
+    count = max(groups, _GROUPS)
+    powers = np.linspace(-_LARGEST_POWER, _LARGEST_POWER, count).round()
+    scales = (2.0**powers * (-1) ** np.arange(count)).astype(dtype)
+
+    def add(sums: tuple[Array, ...], numbered: tuple[Array, Array]) -> tuple[tuple, None]:
+        number, scale = numbered
+        heights = 1.5 + jnp.sin((states + number).astype(dtype)) / 2
+        probe = jnp.where(states % groups == number % groups, heights, 0)
+        expected = (form.expect(scale * probe) / scale).astype(dtype)
+        return (sums[0] + probe, sums[1] + expected, jnp.minimum(sums[2], expected)), None
+
+    table = jnp.zeros(form.shape, dtype)
+    start = jnp.zeros(len(states), dtype), table, table
+    probes, total, least = lax.scan(add, start, (np.arange(count, dtype=np.int32), scales))[0]
+    rounding = 4 * (form.terms + count) * unit_roundoff(dtype)
+    linear = jnp.abs(form.expect(probes) - total) <= rounding * probes.max()
+    return ~linear, least < -rounding
