@@ -42,15 +42,19 @@ class Job:
     pairs: int
 
     def __init__(self, recipe: Recipe, plan: Plan, row: int) -> None:
-        self._recipe, self._plan = recipe, plan
+        self._recipe, self._plan, self.row = recipe, plan, row
         self._values = plan.values_at(row)
-        self.inputs = {
-            column.key: jax.ShapeDtypeStruct(column.values.shape[1:], _traced_type(plan, column))
-            for column in plan.traced
-        }
+        self.inputs = self._input_shapes()
         self.program, self.results = Program.trace(self._run, self.inputs)
         if any(labels is None for labels in self.labels.values()):
             self._compute_labels()
+
+    def _input_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        plan = self._plan
+        return {
+            column.key: jax.ShapeDtypeStruct(column.values.shape[1:], _traced_type(plan, column))
+            for column in plan.traced
+        }
 
     def _model(self, traced: dict[str, Any]) -> tuple[MDP, dict[str, Any]]:
         keywords = self._plan.keywords(self._values | traced)
@@ -68,7 +72,9 @@ class Job:
 
     def _run(self, traced: dict[str, Any]) -> dict[str, Any]:
         mdp, keywords = self._model(traced)
-        solution = self._recipe.solve(mdp)
+        return self._results(mdp, self._recipe.solve(mdp), keywords)
+
+    def _results(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(solution, Solution):
             raise ValueError(f"solve must return a Solution, not {type(solution).__name__}")
         self.pairs = mdp.num_states * mdp.num_actions

@@ -75,15 +75,18 @@ class Layout:
 
     def place(self, arrays: dict[str, np.ndarray], rows: Any, job: Job, results: Any) -> None:
         """Put one job's results in these rows of the arrays."""
-        places = self._places[job]
-        for name, variable in self.variables.items():
+        for name in self.variables:
             result = results[name]
             if name == "action" and job.action_names:
                 result = np.array([*job.action_names, ""], object)[result]
             elif name == "action" and result.dtype.kind == "i" and result.dtype != np.int32:
                 result = np.maximum(result, NO_ACTION)
-            index = rows if places is None else np.ix_(rows, *(places[d] for d in variable.dims))
-            arrays[name][index] = result
+            arrays[name][self.index(name, rows, job)] = result
+
+    def index(self, name: str, rows: np.ndarray, job: Job) -> Any:
+        """Where one job's result stands in these rows of its array."""
+        places, dims = self._places[job], self.variables[name].dims
+        return rows if places is None else np.ix_(rows, *(places[dim] for dim in dims))
 
     def skeleton(self) -> xr.Dataset:
         """The coordinates alone."""

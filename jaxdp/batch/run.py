@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,9 +13,13 @@ from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk, Plan
 from jaxdp.batch.progress import progress_bar
+from jaxdp.batch.verification import Contradiction, Verifier
 from jaxdp.models.arrays import on_cpu
 from jaxdp.models.limits import check_memory
 from jaxdp.models.status import FIRST_INVALID, SolveError, Status
+
+if TYPE_CHECKING:
+    from jaxdp.batch.store import Store
 
 #: A stored chunk's share of the sweep and its size in bytes, at most.
 _LEAST_CHUNKS = 32
@@ -99,7 +103,7 @@ class Sweep:
     def _stored(
         self, path: Any, shard: tuple[int, int], progress: bool | None
     ) -> tuple[xr.Dataset, Any]:
-        """Do only the chunks that the store lacks."""
+        """Do only the chunks that the store lacks, or that are damaged or out of date."""
         from jaxdp.batch.store import Store
 
         check_memory(
@@ -107,46 +111,50 @@ class Sweep:
         )
         block = self._block(max(_LEAST_CHUNKS, 4 * shard[1]), calls=8)
         store = Store(path, self.layout, self.recipe, list(self.jobs.values()), block)
-        pending = store.statuses() == Status.NOT_RUN
-        if not store.same_software and not self._reproduces(store, np.flatnonzero(~pending)):
-            raise store.refusal("solving its finished variants again gives other results")
+        verifier = Verifier(self.recipe, self.layout, self.jobs, self._runner, self._fill)
+        self._take_stock(store, verifier, progress)
+        store.repair_headers()
 
         def work(chunk: Chunk, device: Any) -> None:
             arrays = self.layout.blank(chunk.stop - chunk.start, filled=False)
             self._fill(arrays, np.arange(chunk.start, chunk.stop), device)
             store.write(chunk, arrays)
 
-        share = range(shard[0], self.plan.chunk_count(store.block), shard[1])
-        missing = [
-            number for number in share if pending[self.plan.chunk(number, store.block).start]
-        ]
-        self._run(store.block, missing, work, progress)
-        statuses = store.statuses()
-        return store.open(statuses), statuses
+        share = [number for number in store.pending() if number % shard[1] == shard[0]]
+        self._run(store.block, share, work, progress)
+        # Other shards have been writing too.
+        self._take_stock(store, verifier, progress)
+        return store.open(), store.statuses
 
-    def _reproduces(self, store: Any, finished: np.ndarray) -> bool:
-        """Whether a sample of the stored variants agrees with this sweep, within their bounds."""
-        if not len(finished):
-            return True
-        rows = np.unique(finished[np.linspace(0, len(finished) - 1, 16).astype(int)])
-        arrays = self.layout.blank(len(rows))
-        self._fill(arrays, rows, self.devices[0])
-        for place, row in enumerate(rows):
-            old, new = store.read(row), {name: array[place] for name, array in arrays.items()}
-            if old["converged"] != new["converged"]:
-                return False
-            # Tied actions may differ, so actions decide only where there is nothing else.
-            chosen = [name for name in ("action", "policy") if name in old and "value" not in old]
-            if new["converged"] and any((old[name] != new[name]).any() for name in chosen):
-                return False
-            slack = old["error_bound"] + new["error_bound"]
-            for name in (name for name in old if old[name].dtype.kind == "f" and new["converged"]):
-                certified = name == ("gain" if "gain" in old else "value")
-                if name not in ("error_bound", "action") and not np.allclose(
-                    old[name], new[name], 0 if certified else 1e-5, slack, equal_nan=True
-                ):
-                    return False
-        return True
+    def _take_stock(self, store: "Store", verifier: Verifier, progress: bool | None) -> None:
+        """Accept each stored chunk that is intact and right for today's program. If any is
+        wrong, refuse the store before anything is written."""
+        unproved: list[int] = []
+        confirmed: list[tuple[Chunk, dict[str, Any]]] = []
+
+        def inspect(number: int, device: Any) -> None:
+            chunk = self.plan.chunk(number, store.block)
+            if (found := store.read(chunk)) and found.from_this_program:
+                store.accept(chunk, found.arrays["status"])
+            elif found:
+                unproved.append(number)
+
+        def verify(chunk: Chunk, device: Any) -> None:
+            if not (found := store.read(chunk)):
+                return
+            try:
+                if verifier.confirms(chunk, found.arrays, found.checksummed, device):
+                    store.accept(chunk, found.arrays["status"])
+                    confirmed.append((chunk, found.receipt))
+            except Contradiction as error:
+                raise store.refusal(str(error)) from None
+
+        engine.run_all(store.pending(), inspect, self.devices)
+        if unproved:
+            verifier.trace()
+            self._run(store.block, sorted(unproved), verify, progress)
+        for chunk, receipt in confirmed:
+            store.endorse(chunk, receipt)
 
     def raise_on_failures(self, result: xr.Dataset, statuses: np.ndarray) -> None:
         failed = np.flatnonzero(statuses > 0)

@@ -1,35 +1,43 @@
 """A sweep's results in a Zarr store that survives being killed. `docs/sweeps.md` has the format.
 
-Each chunk of each array is renamed into place whole and has one writer, and `status` is written
-last: a chunk is finished exactly when its statuses are not -1.
+A chunk is a file in each array. Each is renamed into place whole and is on the disk before
+`status` is written. A chunk's *receipt* holds the checksums of its contents, and the programs for
+which those contents are known to be right. Because it speaks of contents, not of the store, it
+stays true whatever other processes write.
 """
 
-import datetime
-import functools
-import importlib.metadata
-import json
-import os
+import contextlib
 import re
-import shutil
-import uuid
-import warnings
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec
+from zarr.storage import StorePath
 
+from jaxdp.batch import files
+from jaxdp.batch.headers import DECODING_ERRORS, Headers, read_provenance
 from jaxdp.batch.job import Job, Recipe
-from jaxdp.batch.layout import Layout, plain_labels
+from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk
-from jaxdp.models.program import digest_of
+from jaxdp.batch.provenance import program_identity, provenance_of
 from jaxdp.models.status import Status
 
-FORMAT = 1
-_ATTRIBUTE = "jaxdp"
+#: The results that tell a reader that the others are there, in the order of writing.
+_MARKERS = ("converged", "status")
+_CRC32C_BYTES = 4
+
+
+class StoredChunk(NamedTuple):
+    #: Each result, with one leading axis over the chunk's variants.
+    arrays: dict[str, np.ndarray]
+    receipt: dict[str, Any]
+    #: Whether today's program made or has confirmed exactly these contents.
+    from_this_program: bool
+    #: If not, as in format 1, the contents may be damaged although they could be read.
+    checksummed: bool
 
 
 class Store:
@@ -44,24 +52,32 @@ class Store:
                 raise ValueError(
                     f"a store cannot hold the name {name!r}, which is not a file's name"
                 )
-        self._wanted = _provenance(layout, recipe, jobs)
-        if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
-            self._create(block)
-        self._found = self._read_provenance()
-        if self._found["parameters_digest"] != self._wanted["parameters_digest"]:
+        wanted, headers = provenance_of(layout, recipe, block), None
+        if files.is_vacant(self.path):
+            headers = Headers(layout, wanted)
+            files.create_folder(self.path, headers.files)
+        found = read_provenance(self.path)
+        if found["parameters_digest"] != wanted["parameters_digest"]:
             raise self.refusal("its parameters differ")
-        if self._found["results"] != self._wanted["results"]:
+        if found["results"] != wanted["results"]:
             raise self.refusal("it holds other results, shapes or another precision")
-        if self.same_software and self._found["program_digest"] != self._wanted["program_digest"]:
-            raise self.refusal("its model, solver or measure differs")
-        group = zarr.open_group(self.path, mode="r+", use_consolidated=False)
-        self._arrays: dict[str, Any] = {name: group[name] for name in layout.variables}
-        self.block: tuple[int, ...] = self._arrays["status"].chunks
 
-    @property
-    def same_software(self) -> bool:
-        """If not, the programs' digests say nothing, and results must be compared instead."""
-        return self._found["software"] == self._wanted["software"]
+        self.block: tuple[int, ...] = tuple(found["block"])
+        #: Of every variant in the chunks that were accepted or written; otherwise `NOT_RUN`.
+        self.statuses = np.full(layout.plan.size, Status.NOT_RUN, np.int32)
+        #: The first rows of the chunks that had a status when they were read.
+        self._looked_finished: set[int] = set()
+        self._headers = headers if headers and found == wanted else Headers(layout, found)
+        self._has_checksums = found["format"] > 1
+        self._program = program_identity(jobs, wanted["parameters_digest"])
+        # From the metadata as it should be, since that on the disk may be damaged.
+        folder = StorePath(files.DurableStore(self.path))
+        self._arrays = {
+            name: zarr.Array.from_dict(folder / name, self._headers.metadata(name)).with_config(
+                {"write_empty_chunks": True}
+            )
+            for name in layout.variables
+        }
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -69,118 +85,108 @@ class Store:
             "choose another path, or delete it"
         )
 
-    def _read_provenance(self) -> dict[str, Any]:
+    def repair_headers(self) -> None:
+        self._headers.repair(self.path)
+        with contextlib.suppress(OSError):  # A finished store may be read-only.
+            self._headers.repair_copy(self.path)
+
+    def pending(self) -> list[int]:
+        """The numbers of the chunks that were neither accepted nor written."""
+        plan = self._layout.plan
+        return [
+            number
+            for number in range(plan.chunk_count(self.block))
+            if self.statuses[plan.chunk(number, self.block).start] == Status.NOT_RUN
+        ]
+
+    def accept(self, chunk: Chunk, statuses: np.ndarray) -> None:
+        self.statuses[chunk.start : chunk.stop] = statuses
+
+    def _key(self, name: str, chunk: Chunk) -> str:
+        """The path of a result's file, from the store's folder."""
+        place = [part.start // step for part, step in zip(chunk.block, self.block, strict=True)]
+        place += [0] * len(self._layout.variables[name].shape)
+        return "/".join([name, "c", *map(str, place)])
+
+    def read(self, chunk: Chunk) -> StoredChunk | None:
+        """None if any part of it is missing or damaged."""
+        if not (self.path / self._key("status", chunk)).exists():
+            return None
+        self._looked_finished.add(chunk.start)
+        arrays = {}
+        for name in self._arrays:
+            if (array := self._read_array(name, chunk)) is None:
+                return None
+            arrays[name] = array
+        checksums = _checksums(arrays)
+        receipt = files.read_checksummed(self.path / _receipt_key(chunk))
+        if receipt and receipt["checksums"] != checksums:
+            return None
+        programs = receipt.get("programs", [])
+        return StoredChunk(
+            arrays,
+            receipt={"checksums": checksums, "programs": programs},
+            from_this_program=self._program in programs,
+            checksummed=self._has_checksums or bool(receipt),
+        )
+
+    def _read_array(self, name: str, chunk: Chunk) -> np.ndarray | None:
+        variable, path = self._layout.variables[name], self.path / self._key(name, chunk)
         try:
-            found = json.loads(str(zarr.open_group(self.path, mode="r").attrs[_ATTRIBUTE]))
-            version = found["format"]
-        except (OSError, ValueError, KeyError) as error:
-            raise ValueError(f"{self.path} exists and is not the store of a sweep") from error
-        if version != FORMAT:
-            raise ValueError(f"{self.path} has format {version}; upgrade jaxdp to resume it")
-        return found
-
-    def _create(self, block: tuple[int, ...]) -> None:
-        """Build it aside and rename it, so that of several processes exactly one succeeds."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.draft")
-        plan, skeleton = self._layout.plan, self._layout.skeleton()
-        skeleton.attrs[_ATTRIBUTE] = json.dumps(self._wanted)
-        extra = " ".join(str(name) for name in skeleton.coords if name not in skeleton.dims)
-        try:
-            skeleton.to_zarr(draft, zarr_format=3, consolidated=False)
-            group = zarr.open_group(draft, mode="r+")
-            for name, v in self._layout.variables.items():
-                attributes: dict[str, Any] = {"coordinates": extra} if extra else {}
-                if name == "action" and v.dtype.kind == "i":
-                    attributes["_FillValue"] = int(v.fill)
-                group.create_array(
-                    name,
-                    shape=plan.shape + v.shape,
-                    chunks=block + tuple(max(size, 1) for size in v.shape),
-                    dtype=str if v.dtype == object else v.dtype,
-                    fill_value=v.fill,
-                    # Values have no pattern that is worth a compressor's time.
-                    compressors=None if v.dtype.kind == "f" else BloscCodec(cname="lz4"),
-                    dimension_names=plan.dims + v.dims,
-                    attributes=attributes,
-                )
-            with warnings.catch_warnings():
-                # Without this summary `xarray.open_zarr` warns; with it, Zarr warns that the
-                # summary is an extension of its format.
-                warnings.filterwarnings("ignore", "Consolidated metadata")
-                zarr.consolidate_metadata(draft)
-            draft.rename(self.path)
-        except OSError:
-            if not (self.path / "zarr.json").exists():
-                raise
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-
-    def statuses(self) -> np.ndarray:
-        return self._arrays["status"][...].ravel()
-
-    def read(self, row: int) -> dict[str, np.ndarray]:
-        place = tuple(map(int, np.unravel_index(row, self._layout.plan.shape)))
-        return {name: np.asarray(array[place]) for name, array in self._arrays.items()}
+            # Zarr would read a missing file as fill values; `stat` raises.
+            size = path.stat().st_size - (_CRC32C_BYTES if self._has_checksums else 0)
+            if variable.dtype.kind != "f" and not _is_whole_blosc(path, size):
+                return None
+            array = np.asarray(self._arrays[name][chunk.block], variable.dtype)
+        except (FileNotFoundError, *DECODING_ERRORS):
+            return None
+        return array.reshape(chunk.stop - chunk.start, *variable.shape)
 
     def write(self, chunk: Chunk, arrays: dict[str, np.ndarray]) -> None:
+        if chunk.start in self._looked_finished:
+            # It must not look so while it is part old and part new.
+            for marker in (self.path / self._key(name, chunk) for name in reversed(_MARKERS)):
+                with contextlib.suppress(FileNotFoundError):
+                    marker.unlink()
+                    files.sync_folder(marker.parent)
+        self._write_receipt(chunk, {"checksums": _checksums(arrays), "programs": []})
         shape = tuple(part.stop - part.start for part in chunk.block)
-        for name in sorted(arrays, key="status".__eq__):
-            array = self._arrays[name].with_config({"write_empty_chunks": True})
-            array[chunk.block] = arrays[name].reshape(shape + arrays[name].shape[1:])
+        for name in [*(name for name in arrays if name not in _MARKERS), *_MARKERS]:
+            self._arrays[name][chunk.block] = arrays[name].reshape(shape + arrays[name].shape[1:])
+        self.accept(chunk, arrays["status"])
 
-    def open(self, statuses: np.ndarray) -> xr.Dataset:
-        """The results, read lazily. Once all are there, what killed writers left is removed."""
-        if (statuses != Status.NOT_RUN).all():
-            for folder, _, files in os.walk(self.path):
-                for name in (name for name in files if name.endswith(".partial")):
-                    Path(folder, name).unlink(missing_ok=True)
-            for draft in self.path.parent.glob(".*.draft"):
-                if draft.name.rsplit(".", 2)[0] == f".{self.path.name}":
-                    shutil.rmtree(draft, ignore_errors=True)
-        return xr.open_zarr(self.path, chunks=None)
+    def endorse(self, chunk: Chunk, receipt: dict[str, Any]) -> None:
+        """Record that the contents with this receipt are right for today's program too."""
+        with contextlib.suppress(OSError):  # A read-only store is verified again next time.
+            self._write_receipt(chunk, receipt)
 
+    def _write_receipt(self, chunk: Chunk, receipt: dict[str, Any]) -> None:
+        if self._program is not None:
+            receipt = receipt | {"programs": [*receipt["programs"], self._program]}
+        files.write_file(self.path, _receipt_key(chunk), files.with_checksum(receipt))
 
-@functools.cache
-def _software() -> dict[str, str]:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return {
-        "jaxdp": importlib.metadata.version("jaxdp"),
-        "jaxdp_source": digest_of(*(source.read_text("utf-8") for source in sources)),
-        "jax": jax.__version__,
-        "backend": jax.default_backend(),
-    }
+    def open(self) -> xr.Dataset:
+        """The results, read lazily. Pending chunks read as not run, whatever their files hold."""
+        chunks = [self._layout.plan.chunk(number, self.block) for number in self.pending()]
+        if not chunks:
+            files.remove_leftovers(self.path)
+            return xr.open_zarr(self.path, chunks=None)
+        hidden = (self._key(name, chunk) for chunk in chunks for name in self._arrays)
+        return xr.open_zarr(files.MaskedStore(self.path, hidden), chunks=None)
 
 
-def _provenance(layout: Layout, recipe: Recipe, jobs: list[Job]) -> dict[str, Any]:
-    def named(function: Any) -> str | None:
-        function = getattr(function, "func", function)
-        return function and getattr(function, "__qualname__", type(function).__name__)
+def _receipt_key(chunk: Chunk) -> str:
+    return f"status/receipts/{chunk.start}.json"
 
-    def contents(values: np.ndarray) -> Any:
-        return values.astype(float) if values.dtype.kind in "iuf" else repr(values.tolist())
 
-    coords = sorted(layout.skeleton().coords.items(), key=lambda item: str(item[0]))
-    table = [part for name, x in coords for part in (f"{name}{x.dims}", contents(x.to_numpy()))]
-    for key, value in sorted(layout.plan.fixed.items()):
-        table.append(key)
-        for leaf in jax.tree.leaves(value):
-            numeric = np.asarray(leaf).dtype.kind in "iuf"
-            table.append(
-                contents(np.asarray(leaf) if numeric else plain_labels(np.array([leaf], object)))
-            )
-    return {
-        "format": FORMAT,
-        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "software": _software(),
-        "build": named(recipe.build),
-        "solve": named(recipe.solve),
-        "measure": named(recipe.measure),
-        "fixed": {key: str(value)[:200] for key, value in layout.plan.fixed.items()},
-        "results": {
-            name: [str(v.dtype), *layout.plan.dims, *v.dims, *v.shape]
-            for name, v in layout.variables.items()
-        },
-        "parameters_digest": digest_of(*table),
-        "program_digest": digest_of(*(job.program.digest() for job in jobs)),
-    }
+def _checksums(arrays: dict[str, np.ndarray]) -> dict[str, int]:
+    def contents(array: np.ndarray) -> Any:
+        return "\0".join(array.flat).encode() if array.dtype == object else array.ravel()
+
+    return {name: zlib.crc32(contents(arrays[name])) for name in sorted(arrays)}
+
+
+def _is_whole_blosc(path: Path, size: int) -> bool:
+    """Blosc trusts the length in its header, and would read past the end of a truncated file."""
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(16)[12:], "little") == size > 0

@@ -1,4 +1,3 @@
-import importlib
 import json
 import multiprocessing
 import os
@@ -18,32 +17,15 @@ import xarray as xr
 
 import jaxdp
 from jaxdp.problems import car_rental
+from tests.batch.stores import files, upgrade
 from tests.batch.worker import run, run_cached
 
 zarr = pytest.importorskip("zarr")
-stores = importlib.import_module("jaxdp.batch.store")
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
-
-
-def files(path):
-    """Everything in a store but the time at which it was made."""
-    found = {
-        str(file.relative_to(path)): file.read_bytes() for file in path.rglob("*") if file.is_file()
-    }
-    return found | {"zarr.json": b""}
 
 
 def finished(path):
     return sum(not file.name.endswith(".partial") for file in path.glob("status/c/*/*"))
-
-
-@pytest.fixture
-def writes(monkeypatch):
-    seen, write = [], stores.Store.write
-    monkeypatch.setattr(
-        stores.Store, "write", lambda self, *x: (write(self, *x), seen.append(x[0]))
-    )
-    return seen
 
 
 def test_a_store_is_plain_zarr_and_is_read_lazily(tmp_path):
@@ -53,10 +35,10 @@ def test_a_store_is_plain_zarr_and_is_read_lazily(tmp_path):
         assert opened.equals(run())
         assert opened.converged.dtype == bool
         provenance = json.loads(opened.attrs["jaxdp"])
-    assert (provenance["format"], provenance["build"]) == (1, "car_rental")
+    assert (provenance["format"], provenance["build"]) == (2, "car_rental")
 
 
-def test_names_text_sizes_and_failures_are_stored(tmp_path):
+def test_names_text_sizes_and_failures_are_stored_and_verified(tmp_path, monkeypatch, writes):
     def build(max_cars, price, requests):
         mdp = car_rental(max_cars, 1, requests, price=price)
         return mdp.replace(actions=["back", "stay", "forth"])
@@ -69,6 +51,9 @@ def test_names_text_sizes_and_failures_are_stored(tmp_path):
     stored = jaxdp.sweep(build, **options, store=tmp_path / "s")
     xr.testing.assert_equal(stored, jaxdp.sweep(build, **options))
     assert stored.action[:, 0, 0].values.tolist() == ["stay", "", "stay"]
+    upgrade(monkeypatch)
+    assert jaxdp.sweep(build, **options, store=tmp_path / "s").equals(stored)
+    assert len(writes) == 3
 
 
 def test_shards_and_reruns_do_only_what_is_missing(tmp_path, writes):
@@ -92,7 +77,7 @@ def test_another_sweeps_store_is_refused_untouched(tmp_path, monkeypatch, upgrad
     first = sweep().load()
     before = files(tmp_path / "s")
     if upgraded:
-        monkeypatch.setattr(stores, "_software", lambda: {"jax": "later"})
+        upgrade(monkeypatch)
     for changes in (
         {"prices": (1, 3)},
         {"cost": 2.001},
@@ -101,8 +86,8 @@ def test_another_sweeps_store_is_refused_untouched(tmp_path, monkeypatch, upgrad
     ):
         with pytest.raises(ValueError, match="different sweep"):
             sweep(**changes)
-    assert sweep().equals(first)
     assert files(tmp_path / "s") == before
+    assert sweep().equals(first)
 
 
 def test_a_name_that_is_no_file_name_is_refused(tmp_path):
@@ -118,6 +103,9 @@ def test_other_things_are_not_taken_for_a_store(tmp_path):
         with pytest.raises(ValueError, match="not the store of a sweep"):
             run(store=path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["group", "notes.txt"]
+    zarr.open_group(tmp_path / "group").attrs["jaxdp"] = json.dumps({"format": 3})
+    with pytest.raises(ValueError, match="format 3; upgrade jaxdp"):
+        run(store=tmp_path / "group")
 
 
 @pytest.mark.parametrize("trouble", [OSError, KeyboardInterrupt])
@@ -189,6 +177,7 @@ jax.config.update("jax_enable_x64", True)
 import jaxdp
 from jaxdp.batch import engine
 from tests import oracles
+from tests.batch.stores import files, upgrade
 from tests.batch.worker import run
 
 used, runner = set(), engine.Runner

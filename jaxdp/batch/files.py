@@ -1,0 +1,133 @@
+"""Files that survive a power cut, and Zarr's access to them. No hard link is ever made."""
+
+import asyncio
+import contextlib
+import errno
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from zarr.core.buffer import Buffer
+from zarr.storage import LocalStore
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its list of files durable, on systems that can."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # Windows opens no folder.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def write_file(root: Path, key: str, content: Any) -> None:
+    """Replace a file whole. On return, it and the folders from `root` down are on the disk."""
+    path = root / key
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _replace(path, content)
+    except FileNotFoundError:
+        # A process that had finished the sweep took the partial file for a leftover.
+        _replace(path, content)
+    for folder in Path(key).parents:
+        sync_folder(root / folder)
+
+
+def _replace(path: Path, content: Any) -> None:
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def create_folder(path: Path, files: dict[str, bytes]) -> None:
+    """Build it aside and rename it, so that of several processes exactly one succeeds."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
+    try:
+        for key, content in files.items():
+            write_file(draft, key, content)
+        draft.rename(path)
+    except OSError:
+        if is_vacant(path):
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    sync_folder(path.parent)
+
+
+def is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers left in and beside a folder, if that is allowed."""
+    for partial in path.rglob("*.partial"):
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    for draft in path.parent.glob(".*.draft"):
+        if draft.name.rsplit(".", 2)[0] == f".{path.name}":
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a file; empty if the file is missing or is not one."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def with_checksum(record: dict[str, Any]) -> bytes:
+    """JSON that `read_checksummed` can tell from a damaged copy."""
+    return json.dumps(record | {"crc32": zlib.crc32(json.dumps(record).encode())}).encode()
+
+
+def read_checksummed(path: Path) -> dict[str, Any]:
+    """What `with_checksum` encoded; empty if the file is missing or damaged."""
+    record = read_json(path)
+    checksum = record.pop("crc32", None)
+    return record if checksum == zlib.crc32(json.dumps(record).encode()) else {}
+
+
+class DurableStore(LocalStore):
+    """A Zarr store whose chunks are written by `write_file`."""
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        write_file(self.root, key, value.as_numpy_array().data)
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(self.set_sync, key, value)
+
+
+class MaskedStore(LocalStore):
+    """A Zarr store to read, in which some files seem absent, so that their chunks read as fill."""
+
+    def __init__(self, root: Path, hidden: Iterable[str] = (), *, read_only: bool = True) -> None:
+        super().__init__(root, read_only=read_only)
+        self._hidden = frozenset(hidden)
+
+    def with_read_only(self, read_only: bool = False) -> "MaskedStore":
+        return MaskedStore(self.root, self._hidden, read_only=read_only)
+
+    def get_sync(self, key: str, **options: Any) -> Buffer | None:
+        return None if key in self._hidden else super().get_sync(key, **options)
+
+    async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
+        return None if key in self._hidden else await super().get(key, *arguments, **options)

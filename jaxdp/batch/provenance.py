@@ -1,0 +1,76 @@
+"""Which sweep a store belongs to, and which program made its results."""
+
+import datetime
+import functools
+import importlib.metadata
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdp.batch.job import Job, Recipe
+from jaxdp.batch.layout import Layout, plain_labels
+from jaxdp.models.program import digest_of
+
+FORMAT = 2
+
+
+@functools.cache
+def software() -> dict[str, str]:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return {
+        "jaxdp": importlib.metadata.version("jaxdp"),
+        "jaxdp_source": digest_of(*(source.read_text("utf-8") for source in sources)),
+        "jax": jax.__version__,
+        "jaxlib": importlib.metadata.version("jaxlib"),
+        "backend": jax.default_backend(),
+    }
+
+
+def program_identity(jobs: list[Job], parameters_digest: str) -> str | None:
+    """Equal only for sweeps that compute the same; None if they call code that cannot be seen.
+
+    The software is part of it, because another JAX may give the same trace another meaning.
+    """
+    if any(job.program.calls_out for job in jobs):
+        return None
+    programs = [(job.program.digest(), job.action_names) for job in jobs]
+    return digest_of(json.dumps([software(), programs, parameters_digest]))
+
+
+def provenance_of(layout: Layout, recipe: Recipe, block: tuple[int, ...]) -> dict[str, Any]:
+    """What a new store records of its sweep."""
+
+    def named(function: Any) -> str | None:
+        function = getattr(function, "func", function)
+        return function and getattr(function, "__qualname__", type(function).__name__)
+
+    def contents(values: np.ndarray) -> Any:
+        return values.astype(float) if values.dtype.kind in "iuf" else repr(values.tolist())
+
+    coords = sorted(layout.skeleton().coords.items(), key=lambda item: str(item[0]))
+    table = [part for name, x in coords for part in (f"{name}{x.dims}", contents(x.to_numpy()))]
+    for key, value in sorted(layout.plan.fixed.items()):
+        table.append(key)
+        for leaf in jax.tree.leaves(value):
+            numeric = np.asarray(leaf).dtype.kind in "iuf"
+            table.append(
+                contents(np.asarray(leaf) if numeric else plain_labels(np.array([leaf], object)))
+            )
+    return {
+        "format": FORMAT,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "software": software(),
+        "build": named(recipe.build),
+        "solve": named(recipe.solve),
+        "measure": named(recipe.measure),
+        "fixed": {key: str(value)[:200] for key, value in layout.plan.fixed.items()},
+        "results": {
+            name: [str(v.dtype), *layout.plan.dims, *v.dims, *v.shape]
+            for name, v in layout.variables.items()
+        },
+        "parameters_digest": digest_of(*table),
+        "block": list(block),
+    }
