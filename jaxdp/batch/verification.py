@@ -126,7 +126,7 @@ def _report(mdp: MDP, today: Solution, policy: Array | None) -> PolicyReport:
     # One row for each step of a finite horizon, and otherwise one in all.
     values = today.values.reshape(-1, mdp.num_states)
     steps = values[-len(differs) :], policy.reshape(differs.shape).astype(jnp.int32)
-    gaps = lax.map(lambda step: bellman.backup(*step, margin=jnp.inf).gap, steps)
+    gaps = lax.map(lambda step: bellman.backup(step[0], step[1], jnp.inf).gap, steps)
     may_loop = differs.any() & (bellman.discount == 1) & (not average and len(values) == 1)
     return PolicyReport(jnp.where(differs, gaps, 0).max(), may_loop, scale)
 
@@ -258,7 +258,7 @@ def _equal_entries(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def _identical(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    return _equal_entries(old, new).all(1)
+    return np.asarray(_equal_entries(old, new).all(1))
 
 
 def _distance(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -131,7 +131,7 @@ def test_a_change_of_tolerance_leaves_no_false_or_loose_bound(tmp_path):
     solved(0.0, 0.1)
     solved(0.0, 1e-9)
     # This edit is too small for so loose a solve to see.
-    solved(1e-6, 0.1)
+    solved(-1e-6, 0.1)
 
 
 def test_a_callback_is_never_taken_on_trust(tmp_path):
