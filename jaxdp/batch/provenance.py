@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout, plain_labels
-from jaxdp.models.program import digest_of
+from jaxdp.models.fingerprint import digest_of
 
 FORMAT = 2
 

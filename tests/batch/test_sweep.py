@@ -93,7 +93,7 @@ def test_arrays_that_a_float32_program_holds_keep_their_digits(float32):
 def test_a_float32_model_is_not_passed_off_as_float64(float32):
     model = MDP(P, 1000 * R, 0.9)
     for build in (lambda x: model.replace(discount=x), lambda x: model.replace(rewards=R * x)):
-        with pytest.raises(ValueError, match="built in float32.*precision='float32'"):
+        with pytest.raises(ValueError, match=r"built in float32.*precision='float32'"):
             sweep(build, grid={"x": [0.9]})
     ds = sweep(build, grid={"x": [1.0]}, precision="float32", solve=MODIFIED)
     assert np.abs(ds.value[0] - oracles.optimal_values(P, R, 0.9)[0]).max() <= ds.error_bound
