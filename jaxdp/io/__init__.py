@@ -1,7 +1,8 @@
 """Other libraries' conventions, and tables."""
 
+from jaxdp.io.environments import from_gymnasium
 from jaxdp.io.grids import read_grid
-from jaxdp.io.libraries import from_gymnasium, from_mdptoolbox, from_pairs, from_quantecon
+from jaxdp.io.libraries import from_mdptoolbox, from_pairs, from_quantecon
 from jaxdp.io.policies import read_policy, write_policy
 from jaxdp.io.scenarios import read_scenarios
 from jaxdp.io.transitions import read_transitions

@@ -1,40 +1,46 @@
-"""Models from other libraries. None of those libraries is imported."""
+"""Models from QuantEcon and pymdptoolbox. Neither library is imported."""
 
 from typing import Any
 
 import numpy as np
 
 from jaxdp.models import MDP, Sparse
+from jaxdp.models.labels import Labels
 from jaxdp.models.limits import check_table
 
-
-def from_gymnasium(env: Any, discount: Any) -> MDP:
-    """From a tabular environment's `P[state][action] = [(probability, next, reward, terminated)]`.
-
-    `terminated` belongs to the transition: the same state may be entered with it or without.
-    """
-    table = getattr(getattr(env, "unwrapped", env), "P", None)
-    if table is None:
-        raise ValueError(f"{env} has no transition table P; only tabular environments do")
-    rows = [[table[s][a] for a in range(len(table[s]))] for s in range(len(table))]
-    width = max(len(outcomes) for row in rows for outcomes in row)
-    entries = np.zeros((len(rows), max(map(len, rows)), width, 4))
-    allowed = np.zeros(entries.shape[:2], bool)
-    for state, row in enumerate(rows):
-        for action, outcomes in enumerate(row):
-            allowed[state, action] = bool(outcomes)
-            entries[state, action, : len(outcomes)] = np.reshape(outcomes, (-1, 4))
-    chances, successors, rewards, ends = np.moveaxis(entries, -1, 0)
-    return MDP(
-        Sparse(successors.astype(int), chances, ends != 0), rewards, discount, allowed=allowed
-    )
+#: Rows are padded to one length if that makes a table of at most so many entries, or at most so
+#: many for each non-zero.
+_SMALL_TABLE, _MOST_PADDING = 2**22, 4
 
 
 def from_quantecon(ddp: Any) -> MDP:
-    """From a `DiscreteDP`, in its product form or its state-action pairs form."""
+    """From a `DiscreteDP`, in its product form or its state-action pairs form.
+
+    Its `state_values` and `action_values` become the labels. The states stay on one axis, so a
+    state whose value is a row is labelled by that row as text, such as "(0, 1.5)".
+    """
+    states, actions = _labels(ddp, "state_values", 1), _labels(ddp, "action_values", 2)
+    labels: dict[str, Any] = {
+        "states": None if states is None else {"state": states},
+        "actions": actions,
+    }
     if getattr(ddp, "s_indices", None) is None:
-        return MDP(ddp.Q, ddp.R, ddp.beta)
-    return from_pairs(ddp.s_indices, ddp.a_indices, ddp.R, ddp.Q, ddp.beta)
+        return MDP(ddp.Q, ddp.R, ddp.beta, **labels)
+    return from_pairs(ddp.s_indices, ddp.a_indices, ddp.R, ddp.Q, ddp.beta, **labels)
+
+
+def _labels(ddp: Any, name: str, most_axes: int) -> Labels | None:
+    """Real numbers with at most so many axes stay numbers; other values become text."""
+    if getattr(ddp, name, None) is None:
+        return None
+    values = np.array(getattr(ddp, name))
+    if values.ndim > 1 and (values.ndim > most_axes or values.dtype.kind not in "biuf"):
+        rows = values.reshape(len(values), -1).astype(str)
+        values = np.array([f"({', '.join(row)})" for row in rows])
+    try:
+        return Labels.of(values if values.dtype.kind in "biuf" else values.astype(str), name)
+    except ValueError as error:
+        raise ValueError(f"{error}; to go by indices instead, set ddp.{name} = None") from None
 
 
 def from_pairs(
@@ -48,6 +54,8 @@ def from_pairs(
 
     matrix, states, actions = sparse.csr_array(matrix), np.asarray(states), np.asarray(actions)
     count, width = matrix.shape[1], int(actions.max()) + 1
+    if options.get("actions") is not None:  # The last actions may be in no pair.
+        width = max(width, len(Labels.of(options["actions"], "actions")))
     outside = (states < 0) | (states >= count) | (actions < 0)
     if outside.any():
         at = outside.argmax()
@@ -69,38 +77,81 @@ def from_pairs(
     return MDP(form, table.reshape(count, width), discount, **options)
 
 
-def from_mdptoolbox(P: Any, R: Any, discount: Any) -> MDP:
+def from_mdptoolbox(P: Any, R: Any, discount: Any, *, allowed: Any = None) -> MDP:
     """From pymdptoolbox's `P[a][s, t]`, dense or a list of sparse matrices, and its rewards:
-    `[S]`, `[S, A]`, or `R[a][s, t]`, dense or sparse."""
+    `[S]`, an array `[S, A]`, or `R[a][s, t]`, dense or sparse.
+
+    `allowed` is a mask `[S, A]`. A forbidden pair's row and reward are ignored.
+    """
     from scipy import sparse
 
     R = _dense(R) if sparse.issparse(R) or isinstance(R, np.matrix) else R
     by_successor = sparse.issparse(R[0]) or np.ndim(R[0]) == 2
-    shapes = {np.shape(matrix) for matrix in [*P, *(R if by_successor else [])]}
+    shapes = sorted({np.shape(matrix) for matrix in [*P, *(R if by_successor else [])]})
     states = np.shape(P[0])[0]
-    if shapes != {(states, states)} or (by_successor and len(R) != len(P)):
-        raise ValueError(f"P, and R by successor, must be A matrices [S, S]; found shapes {shapes}")
-    rewards = R if by_successor else np.asarray(_dense(R))
+    if shapes != [(states, states)]:
+        found = ", ".join(map(str, shapes[:3])) + (", ..." if len(shapes) > 3 else "")
+        raise ValueError(f"P, and R by successor, must be A matrices [S, S]; found shapes {found}")
+    if by_successor and len(R) != len(P):
+        raise ValueError(f"P has {len(P)} matrices and R has {len(R)}; give one for each action")
+    rewards = R if by_successor else _reward_table(R, states, len(P))
     if not any(map(sparse.issparse, P)):
         rewards = np.stack([_dense(r) for r in R], 1) if by_successor else rewards
-        return MDP(np.stack(list(map(np.asarray, P)), 1), rewards, discount)
+        return MDP(np.stack(list(map(np.asarray, P)), 1), rewards, discount, allowed=allowed)
 
-    matrices = [sparse.coo_array(matrix) for matrix in P]
-    if by_successor:
-        rewards = np.column_stack([_expected(p, r) for p, r in zip(matrices, R, strict=True)])
     order = np.arange(states * len(P)).reshape(len(P), states).T.ravel()
-    return MDP(Sparse.from_scipy(sparse.vstack(matrices, "csr")[order], len(P)), rewards, discount)
+    matrix = sparse.vstack([sparse.coo_array(matrix) for matrix in P], "csr")[order]
+    if not by_successor:
+        return MDP(Sparse.from_scipy(matrix, len(P)), rewards, discount, allowed=allowed)
+    return MDP(*_with_rewards_by_successor(matrix, R), discount, allowed=allowed)
 
 
 def _dense(matrix: Any) -> Any:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
-def _expected(matrix: Any, rewards: Any) -> np.ndarray:
-    """Each row's expected reward, reading `rewards` only where `matrix` has entries."""
-    possible = matrix.data != 0
-    rows, chances = matrix.row[possible], matrix.data[possible]
-    rewards = rewards.tocsr() if hasattr(rewards, "tocsr") else np.asarray(rewards)
-    paid = np.asarray(rewards[rows, matrix.col[possible]]).ravel()
-    totals = np.bincount(rows, chances, matrix.shape[0])
-    return np.bincount(rows, chances * paid, matrix.shape[0]) / np.where(totals > 0, totals, 1)
+def _reward_table(R: Any, states: int, actions: int) -> np.ndarray:
+    """Rewards `[S]` or `[S, A]`.
+
+    A list of `A` vectors has no one meaning. pymdptoolbox keeps each action's rewards by state
+    in that form, yet computes with such an argument as if it went by the next state; and when
+    `S = A` it may as well be the rows of `[S, A]`.
+    """
+    listed = isinstance(R, list | tuple) or getattr(R, "dtype", None) == np.dtype(object)
+    if listed and len(R) == actions and np.shape(R[0]) == (states,) and states > 1:
+        by_state = ", or np.stack(R) if each is a state's" if states == actions else ""
+        raise ValueError(
+            f"R is a list of {actions} vectors, which can be read in several ways; "
+            f"pass np.column_stack(R) if each is an action's rewards by state{by_state}"
+        )
+    return _dense(R)
+
+
+def _with_rewards_by_successor(matrix: Any, R: Any) -> tuple[Sparse, np.ndarray]:
+    """The form of a CSR matrix `[S * A, S]`, and its rewards, read only at its non-zeros.
+
+    They are `[S, A, K]`, or their expectations `[S, A]` if the rows are too uneven to pad.
+    """
+    matrix.eliminate_zeros()
+    shape, lengths = (matrix.shape[1], len(R)), np.diff(matrix.indptr)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    (states, actions), paid = np.divmod(rows, len(R)), np.zeros(matrix.nnz)
+    for action, rewards in enumerate(R):
+        if (own := actions == action).any():
+            rewards = rewards.tocsr() if hasattr(rewards, "tocsr") else np.asarray(rewards)
+            paid[own] = _dense(rewards[states[own], matrix.indices[own]]).ravel()
+
+    width = max(int(lengths.max()), 1)
+    if len(lengths) * width > max(_SMALL_TABLE, _MOST_PADDING * matrix.nnz):
+        totals = np.bincount(rows, matrix.data, len(lengths))
+        means = np.bincount(rows, matrix.data * paid, len(lengths)) / np.where(totals, totals, 1)
+        return Sparse.from_scipy(matrix, len(R)), means.reshape(shape)
+    check_table(*shape, 24 * width, "give rewards [S, A]")
+    filled = np.arange(width) < lengths.reshape(*shape, 1)
+
+    def padded(entries: np.ndarray) -> np.ndarray:
+        table = np.zeros(filled.shape, entries.dtype)
+        table[filled] = entries
+        return table
+
+    return Sparse(padded(matrix.indices), padded(matrix.data)), padded(paid)
