@@ -18,6 +18,23 @@ def declared_static(build: Callable[..., Any]) -> tuple[str, ...] | None:
     return getattr(build, "static", None)
 
 
+def derived_sizes(
+    build: Callable[..., Any], keywords: Mapping[str, Any], swept: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
+    """The sizes that a built-in problem needs to hold every value of the `swept` parameters."""
+    positional: tuple[Any, ...] = ()
+    while isinstance(build, functools.partial):
+        positional, keywords = (*build.args, *positional), {**build.keywords, **keywords}
+        build = build.func
+    derive = getattr(build, "derive_sizes", None)
+    # A decorator copies the attribute, but may trace the sizes or change the other parameters.
+    if derive is None or hasattr(build, "__wrapped__"):
+        return {}
+    call = inspect.signature(build).bind(*positional, **{**keywords, **swept})
+    call.apply_defaults()
+    return derive(**call.arguments)
+
+
 def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[str] = ()) -> None:
     """Raise `ValueError` unless `build` takes these names and needs no other."""
     parameters = inspect.signature(build).parameters

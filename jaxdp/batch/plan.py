@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxdp.batch.keywords import check_keys, declared_static, keywords_for
+from jaxdp.batch.keywords import check_keys, declared_static, derived_sizes, keywords_for
 from jaxdp.models.limits import check_count
 from jaxdp.models.names import split_key
 
@@ -137,8 +137,11 @@ class Plan:
         return np.sort(np.ravel_multi_index(tuple(places), self.shape).ravel())
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments of `build`, with entries such as `requests[0]` put in their places."""
-        return keywords_for(self.build, {**self.fixed, **values})
+        """The arguments of `build`, with entries such as `requests[0]` put in their places, and
+        with default sizes that suffice for every value of the traced parameters."""
+        keywords = keywords_for(self.build, {**self.fixed, **values})
+        swept = {column.key: column.values for column in self.traced if column.key in keywords}
+        return keywords | derived_sizes(self.build, keywords, swept)
 
     def describe(self, row: int) -> str:
         values = ", ".join(f"{key}={value}" for key, value in self.values_at(row).items())

@@ -3,7 +3,7 @@
 from jaxdp.problems.car_rental import car_rental
 from jaxdp.problems.gambler import gambler
 from jaxdp.problems.gridworld import arrows, grid_4x3, grid_4x4, gridworld
-from jaxdp.problems.lost_sales import lost_sales
+from jaxdp.problems.lost_sales import lost_sales, lost_sales_caps
 from jaxdp.problems.perishable import perishable
 from jaxdp.problems.savings import savings
 
@@ -15,6 +15,7 @@ __all__ = [
     "grid_4x4",
     "gridworld",
     "lost_sales",
+    "lost_sales_caps",
     "perishable",
     "savings",
 ]

@@ -7,8 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import gammainc
 
 from jaxdp.models.arrays import HIGHEST, patch, unit_roundoff
+
+#: `rounded_gamma` lists at least so many counts, and sums so many terms of a Fourier series.
+_LISTED_COUNTS, _FOURIER_TERMS = 100, 64
 
 
 class Counts(NamedTuple):
@@ -96,3 +100,32 @@ def histogram(counts: Array, size: int) -> Counts:
     chances = jnp.pad(counts / jnp.where(total > 0, total, 1), (0, max(size - counts.size, 0)))
     mean = (chances * jnp.arange(chances.size, dtype=chances.dtype)).sum()
     return Counts(chances[:size], jnp.cumsum(chances[::-1])[::-1][:size], mean)
+
+
+def rounded_gamma(mean: Array, variation: Array, size: int, most: int | None) -> Counts:
+    """A gamma variable with this coefficient of variation, rounded, and cut at `most` if given."""
+    shape, scale = variation**-2, mean * variation**2
+    listed = max(size, _LISTED_COUNTS) if most is None else most
+    below = gammainc(shape, (jnp.arange(listed) + 0.5) * shape / mean)
+    counts = histogram(jnp.diff(below, prepend=0, append=1), size)
+    if most is not None:
+        return counts
+    # Only the mean depends on the tail. Short of these limits, that has a chance under 1e-16.
+    has_tail = (scale >= 1) | (mean >= 30)
+    return counts._replace(
+        mean=jnp.where(has_tail, mean + _rounding_bias(shape, scale), counts.mean)
+    )
+
+
+def _rounding_bias(shape: Array, scale: Array) -> Array:
+    """`E[round(X) - X]` for a gamma variable that is not close to a constant.
+
+    `round(x) - x` is the sum of `(-1)^n sin(2 pi n x) / (pi n)`, and each sine's expectation is
+    known. Euler's weights for an alternating series halve the error with every term.
+    """
+    n = np.arange(1, _FOURIER_TERMS + 1)
+    binomial = np.array([math.comb(_FOURIER_TERMS, k) / 2**_FOURIER_TERMS for k in n.tolist()])
+    weights = np.cumsum(binomial[::-1])[::-1] * (-1.0) ** n / (np.pi * n)
+    frequency = (2 * np.pi * n).astype(scale.dtype) * scale
+    sines = jnp.hypot(1, frequency) ** -shape * jnp.sin(shape * jnp.arctan(frequency))
+    return (weights.astype(scale.dtype) * sines).sum()

@@ -1,6 +1,7 @@
 """Inventory with lost sales and a lead time: Zipkin's test bed."""
 
 import functools
+import inspect
 from typing import Any
 
 import jax
@@ -9,22 +10,23 @@ from jax import Array
 
 from jaxdp.models import MDP, Factored
 from jaxdp.models.arrays import HIGHEST
-from jaxdp.models.convert import whole
+from jaxdp.models.convert import is_traced, whole
 from jaxdp.models.limits import check_table
 from jaxdp.problems.distributions import geometric, poisson
 from jaxdp.problems.parameters import Numbers, one_of, sizes
+from jaxdp.problems.stock_bounds import DerivedCap, Economics, missing_caps
 
 _LAWS: dict[str, Any] = {"poisson": poisson, "geometric": geometric}
 
 
-@sizes("lead_time", "max_stock", "max_order")
+@sizes("lead_time", "max_stock", "max_order", derive=missing_caps)
 def lost_sales(
     lead_time: int = 2,
     mean_demand: Any = 5.0,
     penalty: Any = 4.0,
     holding_cost: Any = 1.0,
-    max_stock: int = 42,
-    max_order: int = 13,
+    max_stock: int | None = None,
+    max_order: int | None = None,
     demand: str = "poisson",
     discount: Any = None,
 ) -> MDP:
@@ -32,28 +34,59 @@ def lost_sales(
 
     A state is the stock after this period's delivery, then the orders due in 1, 2, ... periods.
     A unit left over costs `holding_cost` and a lost sale `penalty`; the reward is minus the cost.
-    Stock above `max_stock` is dropped. `demand` is "poisson" or "geometric". Without a discount,
-    use `solve_average`. The metrics are "sold", "lost" and "held".
+    `demand` is "poisson" or "geometric". Without a discount, use `solve_average`. The metrics are
+    "sold", "lost" and "held".
+
+    A cap that is given is part of the problem: stock above `max_stock` is dropped, and no order
+    exceeds `max_order`. By default the caps are proved to leave the optimum alone, and an order
+    that would take the stock plus all orders above `max_stock` is forbidden, so no state within
+    that limit leads to one beyond it. Traced parameters cannot size the model: outside `sweep`, if
+    they need more than 42 and 13, the status is `INVALID_PARAMETER`; pass `**lost_sales_caps(...)`.
     """
-    lead_time = whole(lead_time, "lead_time", 1, most=31)
-    stocks, orders = whole(max_stock, "max_stock") + 1, whole(max_order, "max_order") + 1
-    remedy = "lower lead_time, max_order or max_stock"
-    check_table(stocks * orders ** (lead_time - 1), orders, 40, remedy)
-    check_table(stocks * orders, stocks, 24, remedy)
-    numbers = Numbers()
-    mdp = _build(
+    lead_time, numbers = whole(lead_time, "lead_time", 1, most=31), Numbers()
+    demand = one_of(demand, "demand", list(_LAWS))
+    rates = (
         numbers.real(mean_demand, "mean_demand", 0),
         numbers.real(penalty, "penalty"),
         numbers.real(holding_cost, "holding_cost"),
-        (stocks, *[orders] * lead_time),
-        one_of(demand, "demand", list(_LAWS)),
     )
+    caps: dict[str, Any] = {"max_stock": max_stock, "max_order": max_order}
+    caps |= missing_caps(lead_time, *rates, max_stock, max_order, demand)
+    stocks, orders = (whole(cap, name) + 1 for name, cap in caps.items())
+    remedy = "lower lead_time, or give a lower max_order and max_stock"
+    check_table(stocks * orders ** (lead_time - 1), orders, 40, remedy)
+    check_table(stocks * orders, stocks, 24, remedy)
+
+    uncapped = isinstance(caps["max_stock"], DerivedCap)
+    mdp = _build(*rates, (stocks, *[orders] * lead_time), demand, uncapped)
+    if uncapped:
+        known = jax.lax.stop_gradient(rates) if is_traced(rates) else map(float, rates)
+        economics = Economics(lead_time, demand, *known)
+        mdp = mdp.require(
+            economics.is_bounded(), "unless holding_cost is positive, give max_stock as a limit"
+        ).require(economics.fits(**caps), "these caps were derived for other parameters")
     return numbers.finish(mdp, discount)
 
 
-@functools.partial(jax.jit, static_argnames=("pipeline", "law"))
+def lost_sales_caps(*arguments: Any, **keywords: Any) -> dict[str, int]:
+    """The caps that `lost_sales` would derive from these arguments, as keywords for it.
+
+    `mean_demand`, `penalty` and `holding_cost` may each list several values. The caps then
+    suffice for all of them, and for those between.
+    """
+    call = inspect.signature(lost_sales).bind(*arguments, **keywords)
+    call.apply_defaults()
+    return missing_caps(**call.arguments)
+
+
+@functools.partial(jax.jit, static_argnames=("pipeline", "law", "uncapped"))
 def _build(
-    mean: Array, penalty: Array, holding_cost: Array, pipeline: tuple[int, ...], law: str
+    mean: Array,
+    penalty: Array,
+    holding_cost: Array,
+    pipeline: tuple[int, ...],
+    law: str,
+    uncapped: bool,
 ) -> MDP:
     """`pipeline` is the shape of the stock and of all the orders, the new one last."""
     stocks, orders = pipeline[:2]
@@ -70,11 +103,17 @@ def _build(
     def by_pair(by_stock: Array) -> Array:
         return jnp.repeat(by_stock, afterstate.size // stocks).reshape(afterstate.shape)
 
+    allowed = None
+    if uncapped:
+        # Otherwise a policy could order too much, and have the cap drop the excess for free.
+        parts = jnp.indices(pipeline, jnp.int32, sparse=True)
+        allowed = ((sum(parts) < stocks) | (parts[-1] == 0)).reshape(afterstate.shape)
     sold = demand.met()
     lost, held = mean - sold, stock - sold
     return MDP(
         Factored(afterstate, [factor, *[None] * (len(pipeline) - 2)]),
         by_pair(-penalty * lost - holding_cost * held),
+        allowed=allowed,
         states={"stock": stocks} | {f"due_in_{t}": orders for t in range(1, len(pipeline) - 1)},
         metrics={"sold": by_pair(sold), "lost": by_pair(lost), "held": by_pair(held)},
         continuing=True,

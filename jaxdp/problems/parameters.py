@@ -13,11 +13,15 @@ from jaxdp.models.mdp import MDP
 F = TypeVar("F", bound=Callable[..., MDP])
 
 
-def sizes(*names: str) -> Callable[[F], F]:
-    """Declare the parameters that shape a problem's arrays, so that `sweep` never traces them."""
+def sizes(*names: str, derive: Callable[..., dict[str, Any]] | None = None) -> Callable[[F], F]:
+    """Declare the parameters that shape a problem's arrays, so that `sweep` never traces them.
+
+    `derive` is for sizes whose defaults depend on other parameters. `sweep` calls it with all the
+    problem's keywords, a traced one as the array of its values, and passes on what it returns.
+    """
 
     def declare(build: F) -> F:
-        build.static = names  # type: ignore[attr-defined]
+        vars(build).update(static=names, derive_sizes=derive)
         return build
 
     return declare

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammainc
 from jax.tree_util import Partial
 
 from jaxdp.models import MDP, Factored, Sparse
 from jaxdp.models.convert import whole
 from jaxdp.models.limits import check_table
-from jaxdp.problems.distributions import histogram
+from jaxdp.problems.distributions import rounded_gamma
 from jaxdp.problems.parameters import Numbers, one_of, sizes
 
 
@@ -37,25 +36,28 @@ def perishable(
     waste_cost: Any = 7.0,
     holding_cost: Any = 1.0,
     max_order: int = 10,
-    max_demand: int = 100,
+    max_demand: int | None = None,
     discount: Any = 0.99,
 ) -> MDP:
     """Order each period; a unit arrives after `lead_time` periods and can be sold for `life`.
 
     A state is the orders on their way, newest first, then the stock by age, freshest first.
     `issuing` sells the freshest units first ("lifo") or the oldest ("fifo"). Demand is a gamma
-    variable with this mean and coefficient of `variation`, rounded, its tail lumped at
-    `max_demand`. The costs are for a unit ordered, short, expired and carried over; the reward is
-    minus their sum. The metrics are "short", "wasted" and "held".
+    variable with this mean and coefficient of `variation`, rounded, and cut at `max_demand` if
+    that is given. The supplier takes orders of up to `max_order`. The costs are for a unit ordered,
+    short, expired and carried over; the reward is minus their sum. The metrics are "short",
+    "wasted" and "held".
     """
     life, lead_time = whole(life, "life", 1, most=31), whole(lead_time, "lead_time", 1, most=31)
-    levels, max_demand = (
-        whole(max_order, "max_order") + 1,
-        whole(max_demand, "max_demand", most=10**7),
-    )
+    levels = whole(max_order, "max_order") + 1
+    # Demands that empty the fullest shelf all leave the same stock, so they are one event.
+    events = life * (levels - 1) + 1
+    if max_demand is not None:
+        max_demand = whole(max_demand, "max_demand", most=10**7)
+        events = min(events, max_demand + 1)
     remedy = "lower life, lead_time or max_order"
     check_table(levels ** (life + lead_time - 1), levels, 24, remedy)
-    check_table(levels**life, min(life * levels, max_demand + 1), 40, remedy)
+    check_table(levels**life, events, 40, remedy)
     numbers = Numbers()
     rates = _Rates(
         numbers.real(mean_demand, "mean_demand", 1e-9),
@@ -66,18 +68,21 @@ def perishable(
         numbers.real(holding_cost, "holding_cost"),
     )
     fifo = one_of(issuing, "issuing", ("lifo", "fifo")) == "fifo"
-    return numbers.finish(_build(rates, life, lead_time, levels, max_demand, fifo), discount)
+    mdp = _build(rates, life, lead_time, levels, events, max_demand, fifo)
+    return numbers.finish(mdp, discount)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5, 6))
 def _build(
-    rates: _Rates, life: int, lead_time: int, levels: int, max_demand: int, fifo: bool
+    rates: _Rates,
+    life: int,
+    lead_time: int,
+    levels: int,
+    events: int,
+    max_demand: int | None,
+    fifo: bool,
 ) -> MDP:
-    shape = rates.variation**-2
-    below = gammainc(shape, (jnp.arange(max_demand) + 0.5) * shape / rates.mean_demand)
-    # Demands that empty the fullest shelf all leave the same stock, so they are one event.
-    events = min(life * (levels - 1), max_demand) + 1
-    demand = histogram(jnp.diff(below, prepend=0, append=1), events)
+    demand = rounded_gamma(rates.mean_demand, rates.variation, events, max_demand)
     chances = demand.exactly.at[-1].set(demand.at_least[-1])
 
     shelves = levels**life

@@ -1,11 +1,14 @@
+import functools
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 import jaxdp
-from jaxdp.problems import lost_sales, perishable, savings
+from jaxdp.problems import lost_sales, lost_sales_caps, perishable, savings
+from jaxdp.problems.distributions import rounded_gamma
 from tests import oracles
 from tests.helpers import METHODS, assert_certified
 
@@ -32,6 +35,78 @@ def test_lost_sales_against_enumeration(lead_time, demand):
     mdp = lost_sales(lead_time, 1.5, max_stock=5, max_order=2, demand=demand, discount=0.9)
     best = oracles.optimal_values(P.reshape(R.size // 3, 3, -1), R.reshape(-1, 3), 0.9)[0]
     assert_certified(jaxdp.solve(mdp, METHODS["modified"]), best)
+
+
+def uncapped_values(law, penalty, discount, most_order=80):
+    """At lead time 1, by plain value iteration, with far more room than any policy uses."""
+    stock, wanted = np.arange(200), np.arange(400)
+    left = np.maximum(stock[:, None] - wanted, 0)
+    costs = (left + penalty * np.maximum(wanted - stock[:, None], 0)) @ law.pmf(wanted)
+    leaving = np.array([np.bincount(row, law.pmf(wanted), 200) for row in left])
+    arrived, values = np.minimum(stock[:, None] + np.arange(most_order + 1), 199), np.zeros(200)
+    for _ in range(300):
+        values = discount * (leaving @ values[arrived]).max(1) - costs
+    return values
+
+
+GEOMETRIC = stats.geom(1 / 6, loc=-1)
+geometric_sales = functools.partial(lost_sales, 1, demand="geometric")
+
+
+@pytest.mark.parametrize(
+    ("law", "penalty", "options"),
+    [
+        (GEOMETRIC, 39, {"demand": "geometric"}),
+        (stats.poisson(30), 9, {}),
+        (stats.poisson(12), 9, {"max_order": 12}),
+    ],
+)
+def test_default_caps_change_no_value(law, penalty, options):
+    mdp = lost_sales(1, law.mean(), penalty, discount=0.9, **options)
+    best = uncapped_values(law, penalty, 0.9, options.get("max_order", 80))
+    solution = jaxdp.solve(mdp, jaxdp.ValueIteration())
+    assert_certified(solution, best[: mdp.num_states], oracle_error=1e-9)
+
+
+def test_given_caps_are_kept():
+    assert lost_sales_caps() == {"max_stock": 42, "max_order": 13}
+    assert lost_sales_caps(penalty=1e9, max_stock=5, max_order=2) == {}
+    assert lost_sales_caps(max_stock=20) == {"max_order": 20}
+
+
+def test_a_sweep_finds_caps_for_every_variant():
+    solve = functools.partial(jaxdp.solve_average, method=jaxdp.ValueIteration())
+    grid = {"penalty": [4, 39], "holding_cost": [1, 0]}
+    with pytest.raises(jaxdp.SolveError, match=r"2 of 4(.|\n)*give max_stock") as failure:
+        jaxdp.sweep(geometric_sales, grid=grid, solve=solve)
+    assert -failure.value.result.gain[1, 0] == pytest.approx(23.866, abs=5e-4)
+
+
+def test_traced_parameters_that_outgrow_the_caps_fail():
+    def cost(penalty, **caps):
+        mdp = geometric_sales(penalty=penalty, discount=0.9, **caps)
+        solution = jaxdp.solve(mdp, jaxdp.ValueIteration())
+        return solution.values[0], solution.status
+
+    penalties = np.array([4.0, 39.0])
+    best = [uncapped_values(GEOMETRIC, penalty, 0.9)[0] for penalty in penalties]
+    values, statuses = jax.jit(jax.vmap(cost))(penalties)
+    assert statuses.tolist() == [0, jaxdp.Status.INVALID_PARAMETER]
+    np.testing.assert_allclose(values, [best[0], np.nan], atol=1e-5)
+    caps = lost_sales_caps(1, penalty=penalties, demand="geometric")
+    values, _ = jax.jit(jax.vmap(functools.partial(cost, **caps)))(penalties)
+    np.testing.assert_allclose(values, best, atol=1e-5)
+
+
+def test_no_demand_is_cut_off_by_default():
+    def exact(mean, variation):
+        law = stats.gamma(variation**-2, scale=mean * variation**2)
+        return law.sf(np.arange(law.isf(1e-18) + 9) + 0.5).sum()
+
+    cases = list(itertools.product([0.01, 0.7, 4, 29.9, 30.2, 99.7, 500], [0.01, 0.18, 0.5, 1, 3]))
+    means = jax.jit(jax.vmap(lambda x: rounded_gamma(*x, 21, None).mean))(np.array(cases))
+    np.testing.assert_allclose(means, [exact(*case) for case in cases], 1e-12, 1e-12)
+    assert perishable(mean_demand=90).metrics["short"][0, 0] == pytest.approx(exact(90, 0.5))
 
 
 @pytest.mark.parametrize(
