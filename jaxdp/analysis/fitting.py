@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxdp.models.arrays import unit_roundoff, working_dtype
+from jaxdp.analysis.descent import Objective, Point, descend, flat_vector, slope
+from jaxdp.models.arrays import working_dtype
 from jaxdp.models.program import Program
 from jaxdp.solvers import arguments
-from jaxdp.solvers.batching import select, when
+from jaxdp.solvers.batching import select
 
-#: Up to this many parameters, a stall is checked along each one as well as downhill.
-_PROBED_ALONE = 16
+#: A nudge's size, relative to each parameter. The next is tried if a descent ends higher up.
+_NUDGES = (1e-1, 1e-3, 1e-5)
+#: A descent has come back once its distance from the point is this share of the nudge's size.
+_RETURNED = 1e-3
 
 
 class Fit(NamedTuple):
@@ -26,10 +30,22 @@ class Fit(NamedTuple):
     steps: Array
 
 
-class _Point(NamedTuple):
-    params: Any
-    loss: Array
-    gradient: Any
+class _Search(NamedTuple):
+    """The lowest descent so far, and how far the test of its end has got."""
+
+    best: Point
+    converged: Array
+    steps: Array
+    #: The steepest slope at the start of a descent that was kept.
+    first_slope: Array
+    #: A flat step to a lower loss from which to go on, or 0.
+    way_down: Array
+    #: Whether the first descent is yet to come.
+    opening: Array
+    #: From how many of the two opposite sides nothing lower was found.
+    sides_passed: Array
+    #: An index into `_NUDGES`.
+    nudge: Array
 
 
 def fit(
@@ -44,6 +60,8 @@ def fit(
 
     `converged` means that the loss is finite and either its gradient has all but vanished or
     progress has stopped, as at a kink or in float32; and that probing finds no lower loss.
+    Nor may L-BFGS find one from a little to either side. If it does, as at a maximum or a saddle,
+    it goes on from there.
 
     Args:
         optimizer: Any optax optimiser; by default L-BFGS.
@@ -63,84 +81,96 @@ def fit(
     return _fit(program, params, tol, arguments.as_max_steps(max_steps), optimizer)
 
 
-def _slope(point: _Point) -> Array:
-    """The largest change in the loss for a relative change in one parameter."""
-    x, gradient = ravel_pytree(point.params)[0], ravel_pytree(point.gradient)[0]
-    return (jnp.abs(gradient) * jnp.maximum(jnp.abs(x), 1)).max()
-
-
 @functools.partial(jax.jit, static_argnames="optimizer")
 def _fit(loss: Program, params: Any, tol: Any, max_steps: Any, optimizer: Any) -> Fit:
-    import optax
+    """Descend from the start; then from either side of the end, until neither leads lower.
 
-    optimizer = optax.with_extra_args_support(optimizer or optax.lbfgs())
-    memory = optimizer.init(params)
-    searches = isinstance(memory, tuple) and any(
-        isinstance(last, optax.ScaleByZoomLinesearchState) for last in memory[-1:]
-    )
-    patience, limit = (5, 1000) if searches else (200, 20_000)
-    limit = limit if max_steps is None else max_steps
-
-    def measure(params: Any) -> _Point:
-        return _Point(params, *jax.value_and_grad(loss)(params))
-
-    first = measure(params)
-    roundoff = unit_roundoff(first.loss.dtype)
-
-    def scale(point: _Point) -> Array:
-        return jnp.maximum(jnp.abs(point.loss), jnp.minimum(_slope(first), 1))
-
-    def going(carry: Any) -> Array:
-        point, _, _, idle, steps, converged = carry
-        finite = jnp.isfinite(point.loss + _slope(point))
-        return finite & ~converged & (idle < patience) & (steps < limit)
-
-    def step(carry: Any) -> Any:
-        point, memory, best, idle, steps, converged = carry
-        extra = {"value": point.loss, "grad": point.gradient, "value_fn": loss}
-        updates, memory = optimizer.update(point.gradient, memory, point.params, **extra)
-        moved = optax.apply_updates(point.params, updates)
-        point = _Point(moved, memory[-1].value, memory[-1].grad) if searches else measure(moved)
-
-        flat = _slope(point) <= tol * jnp.minimum(scale(point), _slope(first))
-        flat &= jnp.isfinite(point.loss) & (point.loss <= best.loss + tol * scale(best))
-        idle = jnp.where(point.loss < best.loss - 4 * roundoff * jnp.abs(best.loss), 0, idle + 1)
-        best = select((point.loss < best.loss) | flat, point, best)
-        noise = jnp.maximum(tol / 100, 100 * roundoff) * scale(best)
-        due = flat | (idle >= patience)
-        converged = when(due, lambda _: _is_lowest(loss, best, noise, ~flat), converged)
-        return point, memory, best, idle, steps + 1, converged
-
-    memory = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), memory)
-    stationary = (_slope(first) == 0) & jnp.isfinite(first.loss)
-    start = first, memory, first, jnp.int32(0), jnp.int32(0), stationary
-    _, _, best, _, steps, converged = lax.while_loop(going, step, start)
-    return Fit(best.params, best.loss, converged, steps)
-
-
-def _is_lowest(loss: Program, point: _Point, noise: Array, stalled: Array) -> Array:
-    """Whether probes, downhill and along each parameter, find no lower loss.
-
-    The first go as far as the gradient needs to promise a clear gain, which exposes a parameter
-    of a far larger scale than its value. After a stall, short steps of every length follow.
+    A descent finds negative curvature among any number of parameters, and the ways down that no
+    Hessian shows, with first derivatives alone. All are turns of one loop, to compile only once.
     """
-    x, unravel = ravel_pytree(point.params)
-    gradient, unit = ravel_pytree(point.gradient)[0], jnp.maximum(jnp.abs(x), 1)
-    downhill = -gradient * unit**2 / jnp.abs(gradient * unit).max()
-    directions = downhill[None]
-    if x.size <= _PROBED_ALONE:
-        directions = jnp.concatenate([directions, jnp.diag(jnp.where(gradient > 0, -unit, unit))])
-    promises = jnp.abs((directions * gradient[None]).sum(1, keepdims=True))
-    lengths = 10.0 ** -jnp.arange(1, 9, dtype=x.dtype)
-    short = lengths[:, None, None] * jnp.concatenate([directions, -directions])[None]
-    steps = jnp.concatenate([10 * noise / promises * directions, short.reshape(-1, x.size)])
+    x, unravel = ravel_pytree(params)
+    # No part of it is small, and no symmetry of a loss is likely to hide a direction from it.
+    random = np.random.default_rng(0)
+    pattern = (random.uniform(0.5, 1, x.size) * random.choice([-1, 1], x.size)).astype(x.dtype)
 
-    def probe(index: Array, losses: Array) -> Array:
-        step = jnp.where(jnp.isfinite(steps[index]), steps[index], 0)
-        return losses.at[index].set(loss(unravel(x + step)))
+    zero, nowhere = jnp.int32(0), jnp.zeros_like(x)
 
-    count = jnp.where(stalled, len(steps), len(directions))
-    losses = lax.fori_loop(0, count, probe, jnp.full(len(steps), point.loss))
-    # Pressed against a region where the loss is NaN, the point is no minimum.
-    nearby = losses[len(directions) :].reshape(len(lengths), -1)[3:, 0]
-    return ~(losses < point.loss - noise).any() & jnp.isfinite(nearby).all()
+    def going(search: _Search) -> Array:
+        untested = search.converged & (search.sides_passed < 2)
+        return search.opening | untested | search.way_down.any()
+
+    def turn(search: _Search) -> _Search:
+        # Any turn but a test starts at the end of `way_down`, and is kept whatever it finds.
+        testing, objective = search.converged, Objective(loss, tol, search.first_slope)
+        centre = flat_vector(search.best.params)
+        sizes = jnp.array(_NUDGES, x.dtype)[search.nudge] * jnp.maximum(jnp.abs(centre), 1)
+        nudge = jnp.where(search.sides_passed == 0, sizes, -sizes) * pattern
+        offset = jnp.where(testing, nudge, search.way_down)
+        start = _nudged(objective, search.best, offset, unravel)
+        objective = objective._replace(first_slope=jnp.fmax(search.first_slope, slope(start)))
+        noise = objective.noise(search.best)
+
+        def has_returned(point: Point) -> Array:
+            return jnp.linalg.norm((flat_vector(point.params) - centre) / sizes) < _RETURNED
+
+        target = jnp.where(testing, search.best.loss - noise, jnp.inf)
+        end = descend(
+            objective,
+            start,
+            optimizer,
+            search.opening,
+            search.steps,
+            max_steps,
+            target,
+            has_returned,
+        )
+        # An optimiser that stalls on a clear slope has failed, or is held there by a constraint.
+        nearly_flat = objective.is_flat(end.best, jnp.sqrt(tol))
+        lower = _Search(
+            end.best,
+            end.converged,
+            end.steps,
+            objective.first_slope,
+            way_down=jnp.where(nearly_flat, end.way_down, 0),
+            opening=jnp.array(False),
+            sides_passed=zero,
+            nudge=zero,
+        )
+        passed = has_returned(end.best) | (end.best.loss <= search.best.loss + noise)
+        passed |= search.nudge == len(_NUDGES) - 1
+        no_lower = search._replace(
+            sides_passed=search.sides_passed + passed, nudge=jnp.where(passed, 0, search.nudge + 1)
+        )
+        return select(~testing | (end.best.loss < target), lower, no_lower)
+
+    search = _Search(
+        best=Point(params, jnp.zeros((), jax.eval_shape(loss, params).dtype), unravel(nowhere)),
+        converged=jnp.array(False),
+        steps=zero,
+        first_slope=jnp.zeros((), x.dtype),
+        way_down=nowhere,
+        opening=jnp.array(True),
+        sides_passed=zero,
+        nudge=zero,
+    )
+    search = lax.while_loop(going, turn, search)
+    return Fit(search.best.params, search.best.loss, search.converged, search.steps)
+
+
+def _nudged(
+    objective: Objective, point: Point, offset: Array, unravel: Callable[[Array], Any]
+) -> Point:
+    """The point at `offset`, or further out along a parameter of a far larger scale than its
+    value: one along which the loss falls faster and faster, but still too little to tell."""
+    centre, clear = flat_vector(point.params), 100 * objective.noise(point)
+
+    def widen(carry: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
+        _, offset, last_fall, _ = carry
+        moved = objective.measure(unravel(centre + offset))
+        fall = -flat_vector(moved.gradient) * offset
+        # Ten times as far, a parabola falls 100 times as much, and a straight line only 10.
+        faint = (fall > 30 * last_fall) & (fall < clear)
+        return moved, jnp.where(faint, 10 * offset, offset), jnp.abs(fall), faint.any()
+
+    start = point, offset, jnp.zeros_like(offset), jnp.array(True)
+    return lax.while_loop(lambda carry: carry[3], widen, start)[0]

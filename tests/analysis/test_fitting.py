@@ -28,9 +28,64 @@ def test_any_optax_optimiser():
     np.testing.assert_allclose(result.params, [1, 2], atol=1e-5)
 
 
+#: Losses of `(x, y)`, to be fitted from (0, 0), and their least values; None if there is none.
+LANDSCAPES = {
+    "maximum": (lambda x, y: (x**2 - 1) ** 2 + (y**2 - 1) ** 2, 0),
+    "saddle on the way": (lambda x, y: (x - 1) ** 2 + (y**2 - 1) ** 2, 0),
+    "oblique saddle": (lambda x, y: x * y + x**4 + y**4, -1 / 8),
+    "cubic": (lambda x, y: x**3 + y**2, None),
+    "mirrored cubic": (lambda x, y: y**2 - x**3, None),
+    "quartic": (lambda x, y: 5 - x**4 + x**6 + 100 * y**2, 5 - 4 / 27),
+    "lowest on every line": (lambda x, y: (y - x**2) * (y - 2 * x**2) + x**6, -1 / 432),
+    "wide saddle": (lambda x, y: (x - 1) ** 2 + ((y / 1e6) ** 2 - 1) ** 2, 0),
+    "narrow saddle": (lambda x, y: (x - 1) ** 2 + ((y * 1e4) ** 2 - 1) ** 2, 0),
+    "unidentified": (lambda x, y: (x + y - 1) ** 2 + 1, 1),
+    "curved and unidentified": (lambda x, y: (x * y - 1) ** 2 + 1, 1),
+    "constant": (lambda x, y: 0 * x + 1, 1),
+    "flat minimum": (lambda x, y: x**4 + y**4, 0),
+    "far larger scale": (lambda x, y: (x - 1) ** 2 + (y / 1e9 - 1) ** 2, 0),
+}
+ADAM = optax.adam(0.05)
+
+
+def fit_landscape(name, optimizer=None, **options):
+    """All share one compilation."""
+    number, losses = jnp.array(list(LANDSCAPES).index(name)), [x for x, _ in LANDSCAPES.values()]
+    return fit(lambda p: jax.lax.switch(number, losses, *p), jnp.zeros(2), optimizer, **options)
+
+
+@pytest.mark.parametrize("name", LANDSCAPES)
+def test_only_a_minimum_is_called_converged(name):
+    result, least = fit_landscape(name), LANDSCAPES[name][1]
+    assert result.converged == (least is not None)
+    assert least is None or result.loss == pytest.approx(least, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["maximum", "saddle on the way", "oblique saddle", "quartic"])
+def test_any_optimiser_leaves_a_saddle(name):
+    result = fit_landscape(name, ADAM)
+    assert result.converged
+    assert result.loss == pytest.approx(LANDSCAPES[name][1], abs=1e-9)
+
+
+def test_one_faint_way_down_among_many_with_only_a_custom_vjp():
+    down, stiffness = np.full(400, 1 / 20), np.logspace(0, 2, 400)
+
+    def plain(x):
+        along = down @ x
+        return 1 + stiffness @ (x - along * down) ** 2 - along**2 / 50 + along**4
+
+    loss = jax.custom_vjp(plain)
+    loss.defvjp(lambda x: (plain(x), x), lambda x, weight: (weight * jax.grad(plain)(x),))
+    result = fit(loss, jnp.zeros(400))
+    assert result.converged
+    assert result.loss == pytest.approx(1 - 1e-4, abs=1e-9)
+
+
 def test_a_parameter_of_a_far_larger_scale():
-    result = fit(lambda x: (x[0] - 1) ** 2 + (x[1] / 1e9 - 1) ** 2, jnp.zeros(2))
-    assert result.converged == (result.loss < 1e-6)
+    result = fit_landscape("far larger scale")
+    assert result.converged
+    np.testing.assert_allclose(result.params, [1, 1e9], rtol=1e-6)
 
 
 def test_a_kink_converges():
