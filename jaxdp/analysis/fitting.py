@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdp.analysis.descent import Objective, Point, descend, flat_vector, slope
+from jaxdp.backend.programs import bounded_jit
 from jaxdp.models.arrays import working_dtype
 from jaxdp.models.program import Program
 from jaxdp.solvers import arguments
@@ -81,7 +82,7 @@ def fit(
     return _fit(program, params, tol, arguments.as_max_steps(max_steps), optimizer)
 
 
-@functools.partial(jax.jit, static_argnames="optimizer")
+@functools.partial(bounded_jit, static_argnames="optimizer")
 def _fit(loss: Program, params: Any, tol: Any, max_steps: Any, optimizer: Any) -> Fit:
     """Descend from the start; then from either side of the end, until neither leads lower.
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxdp.batch.keywords import check_keys, declared_static, derived_sizes, keywords_for
+from jaxdp.models.convert import brief
 from jaxdp.models.limits import check_count
 from jaxdp.models.names import split_key
 
@@ -144,7 +145,7 @@ class Plan:
         return keywords | derived_sizes(self.build, keywords, swept)
 
     def describe(self, row: int) -> str:
-        values = ", ".join(f"{key}={value}" for key, value in self.values_at(row).items())
+        values = ", ".join(f"{key}={brief(value)}" for key, value in self.values_at(row).items())
         if self.index is None:
             return f"row {row} ({values})"
         place = np.unravel_index(row, self.shape)[0]

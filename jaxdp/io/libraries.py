@@ -4,13 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxdp.io.entries import Entries, from_entries
 from jaxdp.models import MDP, Sparse
 from jaxdp.models.labels import Labels
 from jaxdp.models.limits import check_table
-
-#: Rows are padded to one length if that makes a table of at most so many entries, or at most so
-#: many for each non-zero.
-_SMALL_TABLE, _MOST_PADDING = 2**22, 4
 
 
 def from_quantecon(ddp: Any) -> MDP:
@@ -103,7 +100,9 @@ def from_mdptoolbox(P: Any, R: Any, discount: Any, *, allowed: Any = None) -> MD
     matrix = sparse.vstack([sparse.coo_array(matrix) for matrix in P], "csr")[order]
     if not by_successor:
         return MDP(Sparse.from_scipy(matrix, len(P)), rewards, discount, allowed=allowed)
-    return MDP(*_with_rewards_by_successor(matrix, R), discount, allowed=allowed)
+    entries = matrix.tocoo()
+    listed = Entries(entries.row, entries.col, entries.data, _rewards_at(entries, R))
+    return from_entries(listed, (states, len(P)), discount, allowed=allowed)
 
 
 def _dense(matrix: Any) -> Any:
@@ -127,31 +126,11 @@ def _reward_table(R: Any, states: int, actions: int) -> np.ndarray:
     return _dense(R)
 
 
-def _with_rewards_by_successor(matrix: Any, R: Any) -> tuple[Sparse, np.ndarray]:
-    """The form of a CSR matrix `[S * A, S]`, and its rewards, read only at its non-zeros.
-
-    They are `[S, A, K]`, or their expectations `[S, A]` if the rows are too uneven to pad.
-    """
-    matrix.eliminate_zeros()
-    shape, lengths = (matrix.shape[1], len(R)), np.diff(matrix.indptr)
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    (states, actions), paid = np.divmod(rows, len(R)), np.zeros(matrix.nnz)
+def _rewards_at(entries: Any, R: Any) -> np.ndarray:
+    """`R[a][s, t]` at each entry of a COO matrix `[S * A, S]`."""
+    (states, actions), paid = np.divmod(entries.row, len(R)), np.zeros(entries.nnz)
     for action, rewards in enumerate(R):
         if (own := actions == action).any():
             rewards = rewards.tocsr() if hasattr(rewards, "tocsr") else np.asarray(rewards)
-            paid[own] = _dense(rewards[states[own], matrix.indices[own]]).ravel()
-
-    width = max(int(lengths.max()), 1)
-    if len(lengths) * width > max(_SMALL_TABLE, _MOST_PADDING * matrix.nnz):
-        totals = np.bincount(rows, matrix.data, len(lengths))
-        means = np.bincount(rows, matrix.data * paid, len(lengths)) / np.where(totals, totals, 1)
-        return Sparse.from_scipy(matrix, len(R)), means.reshape(shape)
-    check_table(*shape, 24 * width, "give rewards [S, A]")
-    filled = np.arange(width) < lengths.reshape(*shape, 1)
-
-    def padded(entries: np.ndarray) -> np.ndarray:
-        table = np.zeros(filled.shape, entries.dtype)
-        table[filled] = entries
-        return table
-
-    return Sparse(padded(matrix.indices), padded(matrix.data)), padded(paid)
+            paid[own] = _dense(rewards[states[own], entries.col[own]]).ravel()
+    return paid

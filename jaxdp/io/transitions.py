@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdp.io import cells
 from jaxdp.io.columns import Columns
-from jaxdp.io.libraries import from_pairs
+from jaxdp.io.entries import Entries, from_entries
 from jaxdp.models import MDP
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
@@ -44,8 +44,6 @@ def read_transitions(path: Any, discount: Any = None) -> MDP:
     there. A state with no action is terminal: it is worth 0, or the reward in a row that gives
     only its name and a reward.
     """
-    from scipy import sparse
-
     table, states, actions = Columns(path, COLUMNS, COLUMNS), _Names(), _Names()
     state, action = np.array(table.read("state", states)), np.array(table.read("action", actions))
     listed = len(states.spellings)
@@ -72,20 +70,16 @@ def read_transitions(path: Any, discount: Any = None) -> MDP:
     _check_spelling(table, states.spellings, listed, successor)
 
     count, width, moves = len(states.spellings), len(actions.spellings), ~final
-    pairs, row = np.unique(state[moves] * width + action[moves], return_inverse=True)
-    # In extended precision, so that large rewards which cancel leave no trace in the mean.
-    sums = np.zeros((2, len(pairs)), np.longdouble)
-    np.add.at(sums[0], row, chance[moves])
-    np.add.at(sums[1], row, chance[moves].astype(np.longdouble) * reward[moves])
+    entries = Entries(*(x[moves] for x in (state * width + action, successor, chance, reward)))
     worth = np.zeros(count)
     worth[state[final]] = np.nan_to_num(reward[final])
     terminal = ~np.isin(np.arange(count), state[moves])
     try:
-        return from_pairs(
-            *np.divmod(pairs, width),
-            (sums[1] / np.where(sums[0] > 0, sums[0], 1)).astype(float),
-            sparse.coo_array((chance[moves], (row, successor[moves])), (len(pairs), count)),
+        return from_entries(
+            entries,
+            (count, width),
             discount,
+            allowed=np.isin(np.arange(count * width), entries.pairs).reshape(count, width),
             terminal=terminal if terminal.any() else None,
             terminal_values=worth,
             states={"state": states.labels()},

@@ -76,7 +76,8 @@ _ADVICE = {
     Status.INVALID_ARGUMENT: "tol, temperature, start or the initial or final values are "
     "out of range",
     Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, or is 1 in a continuing task",
-    Status.INVALID_PARAMETER: "a parameter of the problem is out of range",
+    Status.INVALID_PARAMETER: "a parameter of the problem is out of range, or needs larger "
+    "sizes than a traced model was given (see lost_sales_caps)",
     Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
     "full precision, so no bound would hold; it must be a sum of probabilities times values",
 }

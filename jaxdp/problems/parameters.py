@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdp.models.arrays import patch, working_dtype
-from jaxdp.models.convert import as_array, is_traced
+from jaxdp.models.convert import as_array, brief, is_traced
 from jaxdp.models.mdp import MDP
 
 F = TypeVar("F", bound=Callable[..., MDP])
@@ -29,7 +29,7 @@ def sizes(*names: str, derive: Callable[..., dict[str, Any]] | None = None) -> C
 
 def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {brief(value)}")
     return value.lower()
 
 
@@ -64,7 +64,7 @@ class Numbers:
         elif not all(least <= x <= most and abs(x) < np.inf for x in np.ravel(number).tolist()):
             limits = f" from {least:g} " + ("up" if most == np.inf else f"to {most:g}")
             wanted = "a finite number" + (limits if least > -np.inf else "")
-            raise ValueError(f"{name} must be {wanted}, not {np.asarray(value).tolist()}")
+            raise ValueError(f"{name} must be {wanted}, not {brief(np.asarray(value))}")
         if each and not number.ndim:
             return (jnp if traced else np).full(each[0], number)
         return number

@@ -22,6 +22,16 @@ def test_awkward_names_integer_starts_and_any_scale(compilations):
     assert compilations == []
 
 
+def test_losses_that_differ_only_in_a_derivative_rule():
+    def pulled_to(goal):
+        distance = jax.custom_jvp(jnp.square)
+        distance.defjvp(lambda x, change: (distance(*x), 2 * (x[0] - goal) * change[0]))
+        return fit(distance, 4.0, descent, max_steps=1).params
+
+    descent = optax.sgd(0.5)
+    assert [pulled_to(1.0), pulled_to(2.0)] == [1, 2]
+
+
 def test_any_optax_optimiser():
     result = fit(lambda x: ((x - jnp.array([1, 2])) ** 2).sum(), jnp.zeros(2), optax.adam(0.1))
     assert result.converged

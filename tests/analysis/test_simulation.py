@@ -30,6 +30,9 @@ MODELS = {
         Sparse(np.broadcast_to(np.arange(STATES)[::-1], P.shape), P[..., ::-1]), PAID[..., ::-1]
     ),
     "scipy": lambda: MDP(Sparse.from_scipy(sparse.csr_array(P.reshape(-1, STATES)), ACTIONS), PAID),
+    "toolbox": lambda: jaxdp.io.from_mdptoolbox(
+        [sparse.csr_array(P[:, action]) for action in range(ACTIONS)], PAID.swapaxes(0, 1), None
+    ),
     "custom": lambda: MDP(Matrix(P.reshape(-1, STATES)), PAID),
     "table": lambda: by_function(True),
     "recomputed": lambda: by_function(False),
