@@ -1,36 +1,14 @@
 """Refuse a job that cannot fit before anything is allocated for it."""
 
-import contextlib
-import functools
-from pathlib import Path
-
 import jax
 
+from jaxdp.backend.machine import host_memory
 from jaxdp.models.arrays import on_cpu
 
 MAX_INDEX = 2**31 - 1
 
 #: Anything smaller fits wherever JAX itself does, so the machine is not asked.
 _ALWAYS_FITS = 2**27
-
-
-@functools.cache
-def host_memory() -> int:
-    """Bytes that this process may use: the least of RAM, its cgroup's limit and its ulimits."""
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    if hasattr(psutil, "RLIMIT_AS"):
-        process = psutil.Process()
-        used = process.memory_info()
-        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            soft, _ = process.rlimit(kind)
-            if soft != psutil.RLIM_INFINITY:
-                limits.append(max(soft - taken, 0))
-    return min(limits)
 
 
 def device_memory() -> int:

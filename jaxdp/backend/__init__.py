@@ -1,0 +1,1 @@
+"""What depends on the machine, the device or JAX's inner workings."""
