@@ -6,6 +6,7 @@ from typing import Any
 from jaxdp.analysis.fitting import Fit, fit
 from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary
+from jaxdp.backend import shutdown as _shutdown
 from jaxdp.batch.sweep import sweep
 from jaxdp.models import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_values
@@ -50,6 +51,8 @@ __all__ = [
     "stationary",
     "sweep",
 ]
+
+_shutdown.let_exit_abandon_work()
 
 
 def __getattr__(name: str) -> Any:

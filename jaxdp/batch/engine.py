@@ -2,10 +2,9 @@
 
 import functools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdp.backend.interruption import POLL_SECONDS, interrupt_event, interruptibly
+from jaxdp.backend.machine import core_count
 from jaxdp.batch.job import Job
 from jaxdp.models.arrays import on_cpu
 from jaxdp.models.limits import device_memory
@@ -79,6 +80,11 @@ def _compile(code: Code, shapes: Any, device: Any, small: bool, vectorised: bool
     return lowered.compile(_SMALL_MODEL_OPTIONS if small else None)
 
 
+def _results_of(call: Callable[..., Any], arguments: tuple[Any, ...]) -> dict[str, np.ndarray]:
+    """Not a method of `Runner`: an abandoned call must not keep the user's objects alive."""
+    return jax.device_get(call(*arguments))
+
+
 class Runner:
     """A job on one device. A CPU takes the variants one by one, which measures fastest there,
     and any other device takes a whole call's at once, by `vmap`."""
@@ -90,7 +96,7 @@ class Runner:
         leaves, structure = jax.tree.flatten(self._arguments(columns, 1))
         shapes = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         small = on_cpu() and job.pairs < SMALL_MODEL
-        self._call = _compile(job.program.code, shapes, device, small, not on_cpu())
+        self._call = interruptibly(_compile, job.program.code, shapes, device, small, not on_cpu())
 
     def _arguments(self, columns: dict[str, np.ndarray], count: int) -> tuple[Any, ...]:
         rows = np.minimum(np.arange(self._width, dtype=np.int32), count - 1)
@@ -103,7 +109,7 @@ class Runner:
         for start in range(0, count, self._width):
             size = min(self._width, count - start)
             part = {key: column[start : start + size] for key, column in columns.items()}
-            results = jax.device_get(self._call(*self._arguments(part, size)))
+            results = interruptibly(_results_of, self._call, self._arguments(part, size))
             yield slice(start, start + size), {name: x[:size] for name, x in results.items()}
 
 
@@ -111,35 +117,40 @@ def worker_devices(jobs: Iterable[Job]) -> list[Any]:
     """A device for each thread: every core on a CPU, and two threads for each accelerator, so
     that one's transfers overlap the other's work."""
     devices = jax.local_devices()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = max(cores or 1, len(devices)) if on_cpu() else 2 * len(devices)
+    count = max(core_count(), len(devices)) if on_cpu() else 2 * len(devices)
     if on_cpu():
         count = max(min(count, device_memory() // (2 * max(map(footprint, jobs)))), 1)
     return [devices[thread % len(devices)] for thread in range(count)]
 
 
 def run_all(tasks: Iterable[T], work: Callable[[T, Any], None], devices: list[Any]) -> None:
-    """Call `work(task, device)` for every task. After an error or Ctrl-C, the tasks that have
-    begun are finished and no other begins."""
-    queue, lock, stop = iter(tasks), threading.Lock(), threading.Event()
+    """Call `work(task, device)` for every task. After an error, the tasks that have begun are
+    finished and no other begins. Ctrl-C also ends those that wait for a `Runner`; a task that
+    has its results still stores them."""
+    queue, lock = iter(tasks), threading.Lock()
+    failed, interrupted = threading.Event(), threading.Event()
     wide = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def worker(device: Any) -> None:
+        interrupt_event.set(interrupted)
         with jax.enable_x64(wide):
-            while not stop.is_set():
+            while not (failed.is_set() or interrupted.is_set()):
                 with lock:
                     task = next(queue, None)
                 if task is None:
                     return
-                work(task, device)
+                try:
+                    work(task, device)
+                except BaseException:
+                    failed.set()
+                    raise
 
     with ThreadPoolExecutor(len(devices), "jaxdp") as pool:
         try:
-            running = {pool.submit(worker, device) for device in devices}
-            while running:
-                # Not every platform lets Ctrl-C end a wait that has no timeout.
-                done, running = wait(running, 0.2, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
+            workers = [pool.submit(worker, device) for device in devices]
+            while wait(workers, POLL_SECONDS).not_done:
+                pass
         finally:
-            stop.set()
+            interrupted.set()
+    for finished in workers:
+        finished.result()

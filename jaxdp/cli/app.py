@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import platformdirs
 import typer
 from typer import Argument, Option
 
-from jaxdp import SolveError
+from jaxdp import MDP, Solution, SolveError
+from jaxdp.backend.disk_cache import enable_cache
+from jaxdp.backend.interruption import interruptibly
+from jaxdp.backend.machine import fit_thread_pools_to_quota
+from jaxdp.backend.shutdown import flush_files_last
 from jaxdp.cli import settings
 from jaxdp.cli.catalogue import BUILT_IN, Problem, find_problem
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
@@ -81,6 +84,13 @@ def _running(float32: bool) -> Iterator[None]:
         ) from None
 
 
+class _InterruptibleSolver(settings.Solver):
+    """Ctrl-C ends it even while it compiles."""
+
+    def __call__(self, mdp: MDP) -> Solution:
+        return interruptibly(super().__call__, mdp)
+
+
 def _read_problem(
     name: str, cells: Path | None, texts: list[str] | None, discount: float | None
 ) -> tuple[Problem, dict[str, Any]]:
@@ -128,7 +138,7 @@ def solve(
         run_solve(
             problem,
             fixed,
-            settings.Solver(method, tol, temperature, horizon, average, problem.averaged),
+            _InterruptibleSolver(method, tol, temperature, horizon, average, problem.averaged),
             uniform=uniform,
             show=[] if show is None else settings.read_steps(show),
             start=start,
@@ -212,11 +222,10 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_dir("jaxdp", ensure_exists=True)
-            jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Collecting a model script's globals may close an open file before its buffer is written.
+    atexit.register(flush_files_last)
+    fit_thread_pools_to_quota()
+    enable_cache()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="jaxdp", standalone_mode=False))
     except Exception as error:

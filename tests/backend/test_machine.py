@@ -115,7 +115,7 @@ def test_a_sweeps_threads_follow_the_quota(pretend, monkeypatch):
     pretend("slurm v2")
     monkeypatch.setattr(engine, "on_cpu", lambda: True)
     monkeypatch.setattr(engine, "footprint", lambda job: 1)
-    assert len(engine.worker_devices([types.SimpleNamespace()])) == 3
+    assert len(engine.worker_devices([None])) == 3
 
 
 @pytest.mark.parametrize(

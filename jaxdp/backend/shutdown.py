@@ -1,0 +1,91 @@
+"""Ending a process in which XLA still works, as it does after Ctrl-C.
+
+Python finalises as usual: exit handlers run, files are closed and the status is its own. A script
+that caught Ctrl-C looks like any other by then, so no exit waits for an unread result.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import io
+import sys
+import threading
+import time
+import types
+from pathlib import Path
+
+import jax
+from jax._src import xla_bridge
+
+from jaxdp.backend.interruption import has_unfinished_calls, libc
+
+#: How long an exit waits for native threads to rest. Idle pools spin for a moment first.
+_GRACE_SECONDS = 0.3
+
+
+def let_exit_abandon_work() -> None:
+    """Exit handlers run last in, first out, so this one runs before JAX drops its clients."""
+    atexit.register(_abandon_work)
+
+
+def _abandon_work() -> None:
+    if (client := xla_bridge._backends.get("cpu")) is not None:
+        # Its destructor waits for every running program. This reference is never released.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+        # Programs that print or call back are awaited, as JAX itself does.
+        jax.effects_barrier()
+    if has_unfinished_calls():
+        # Python never closes a file that an abandoned thread can reach, as it may through the
+        # globals of a model's function.
+        flush_files_last()
+        _skip_static_destructors()
+    elif client is not None and not _native_threads_rest_soon():
+        _skip_static_destructors()
+
+
+def flush_files_last() -> None:
+    """Have every file that is still open flushed after the last exit handler."""
+    name = "_jaxdp_file_flusher"
+    if name not in sys.modules:
+        sys.modules[name] = _FileFlusher(name)
+
+
+class _FileFlusher(types.ModuleType):
+    """A module, because Python drops its modules right after the exit handlers."""
+
+    def __del__(self) -> None:
+        buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+        for thing in gc.get_objects():
+            if issubclass(type(thing), buffered):
+                with contextlib.suppress(OSError, ValueError):
+                    thing.flush()
+
+
+def _skip_static_destructors() -> None:
+    """After Python has finalised, C's `exit` would destroy XLA's static objects under the
+    running threads, which crashes. Make it flush C's files and leave, with the same status."""
+    if libc and hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
+        libc["__cxa_atexit"](libc.fflush, None, None)
+
+
+def _native_threads_rest_soon() -> bool:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    # Work that passes between threads can slip through one look.
+    while any(_native_thread_is_running() for _ in range(3)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def _native_thread_is_running() -> bool:
+    """Whether Linux shows a thread at work that `threading` did not start."""
+    known = {str(thread.native_id) for thread in threading.enumerate()}
+    for task in Path("/proc/self/task").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            state = (task / "stat").read_bytes().rpartition(b") ")[2][:1]
+            if state in (b"R", b"D") and task.name not in known:
+                return True
+    return False
