@@ -4,14 +4,13 @@ Nothing stops a compilation or a compiled loop once it has begun, so it is aband
 stops waiting for it, and `shutdown.py` lets the process end while it still runs.
 """
 
-import _thread
-import contextlib
 import contextvars
 import ctypes
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import jax
@@ -19,27 +18,101 @@ import jax
 T = TypeVar("T")
 
 #: Not every platform lets Ctrl-C end a wait that has no timeout.
-POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
-#: Only the main thread gets Ctrl-C. Another thread sets this to an event that stands for it.
-interrupt_event: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("interrupt_event")
-
-_unfinished_calls: set[Future[Any]] = set()
+#: The C library, on Linux.
 libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
-def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, on a thread that Ctrl-C abandons. It must write no file.
+class _Team:
+    """The threads of one `run_threads`. Only the main thread gets Ctrl-C, and tells them here."""
 
-    JAX heeds Ctrl-C while it waits for a result, but not always while it compiles, nor while it
+    def __init__(self) -> None:
+        self.interrupted = False
+        #: The threads that are outside XLA, and may be writing a file.
+        self.awaited: set[int] = set()
+
+
+_team: contextvars.ContextVar[_Team] = contextvars.ContextVar("team")
+_unfinished: set[Future[Any]] = set()
+
+
+def run_threads(functions: Iterable[Callable[[], None]]) -> None:
+    """Call each function on its own thread, wait for all, and raise the first error.
+
+    After Ctrl-C, a thread is abandoned if it is in `abandonably` or `interruptibly`. Any other is
+    awaited until it ends, as it does at its next such call or `raise_if_interrupted`.
+    """
+    team = _Team()
+
+    def as_member(function: Callable[[], None]) -> None:
+        _team.set(team)
+        team.awaited.add(threading.get_ident())
+        try:
+            raise_if_interrupted()
+            function()
+        finally:
+            team.awaited.discard(threading.get_ident())
+
+    try:
+        outcomes = [_start_thread(as_member, function) for function in functions]
+        _wait_for(outcomes)
+    finally:
+        team.interrupted = True
+        while team.awaited:
+            time.sleep(0.005)
+    for outcome in outcomes:
+        outcome.result()
+
+
+def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, on a new thread that Ctrl-C abandons. It must write no results.
+
+    JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
     runs a program on the calling thread, as it does if the program's loops have small bodies.
     """
-    interrupted = interrupt_event.get(None) or threading.Event()
+    raise_if_interrupted()
+    outcome = _start_thread(function, *arguments)
+    _wait_for([outcome])
+    return outcome.result()
+
+
+def abandonably(function: Callable[..., T], *arguments: Any) -> T:
+    """Like `interruptibly`, but under `run_threads` it spares the new thread: the caller is
+    itself abandoned, so it must hold no lock."""
+    if (team := _team.get(None)) is None:
+        return interruptibly(function, *arguments)
+    raise_if_interrupted()
+    team.awaited.discard(threading.get_ident())
+    try:
+        result = function(*arguments)
+    finally:
+        team.awaited.add(threading.get_ident())
+    raise_if_interrupted()
+    return result
+
+
+def raise_if_interrupted() -> None:
+    if (team := _team.get(None)) is not None and team.interrupted:
+        raise KeyboardInterrupt
+
+
+def has_unfinished_threads() -> bool:
+    return not all(outcome.done() for outcome in _unfinished.copy())
+
+
+def _wait_for(outcomes: list[Future[T]]) -> None:
+    while wait(outcomes, _POLL_SECONDS).not_done:
+        raise_if_interrupted()
+
+
+def _start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Call it in the caller's precision, on a thread that does not hold up the exit."""
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
     outcome: Future[T] = Future()
 
     def call() -> None:
-        _unfinished_calls.add(outcome)
+        _unfinished.add(outcome)
         parking = _park_instead_of_exiting()
         try:
             with jax.enable_x64(x64):
@@ -49,17 +122,10 @@ def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
         finally:
             if libc and parking:
                 libc._pthread_cleanup_pop(parking, 0)
-            _unfinished_calls.discard(outcome)
+            _unfinished.discard(outcome)
 
-    if not interrupted.is_set():
-        # A daemon thread, without the wait for its start that `threading` adds.
-        _thread.start_new_thread(call, ())
-    while not (outcome.done() or interrupted.is_set()):
-        with contextlib.suppress(TimeoutError):
-            outcome.exception(POLL_SECONDS)
-    if not outcome.done():
-        raise KeyboardInterrupt
-    return outcome.result()
+    threading.Thread(target=call, name="jaxdp", daemon=True).start()
+    return outcome
 
 
 def _park_instead_of_exiting() -> ctypes.c_void_p | None:
@@ -74,7 +140,3 @@ def _park_instead_of_exiting() -> ctypes.c_void_p | None:
     record = ctypes.cast((ctypes.c_void_p * 8)(), ctypes.c_void_p)
     libc._pthread_cleanup_push(record, libc.pause, None)
     return record
-
-
-def has_unfinished_calls() -> bool:
-    return not all(call.done() for call in _unfinished_calls.copy())

@@ -18,7 +18,7 @@ from pathlib import Path
 import jax
 from jax._src import xla_bridge
 
-from jaxdp.backend.interruption import has_unfinished_calls, libc
+from jaxdp.backend.interruption import has_unfinished_threads, libc
 
 #: How long an exit waits for native threads to rest. Idle pools spin for a moment first.
 _GRACE_SECONDS = 0.3
@@ -35,31 +35,36 @@ def _abandon_work() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
         # Programs that print or call back are awaited, as JAX itself does.
         jax.effects_barrier()
-    if has_unfinished_calls():
-        # Python never closes a file that an abandoned thread can reach, as it may through the
-        # globals of a model's function.
-        flush_files_last()
+    if has_unfinished_threads():
+        sys.modules["_jaxdp_last_cleanup"] = _LastCleanup("_jaxdp_last_cleanup")
         _skip_static_destructors()
     elif client is not None and not _native_threads_rest_soon():
         _skip_static_destructors()
 
 
-def flush_files_last() -> None:
-    """Have every file that is still open flushed after the last exit handler."""
-    name = "_jaxdp_file_flusher"
-    if name not in sys.modules:
-        sys.modules[name] = _FileFlusher(name)
+class _LastCleanup(types.ModuleType):
+    """An abandoned thread may keep the script's globals alive, through a model's function, and
+    Python would then never close what they hold. This is a module because Python drops those
+    right after the last exit handler."""
 
-
-class _FileFlusher(types.ModuleType):
-    """A module, because Python drops its modules right after the exit handlers."""
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._script_globals = vars(sys.modules["__main__"])
 
     def __del__(self) -> None:
-        buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
-        for thing in gc.get_objects():
-            if issubclass(type(thing), buffered):
-                with contextlib.suppress(OSError, ValueError):
-                    thing.flush()
+        # The newest go first, so that each finaliser still finds what was defined before it.
+        for name in reversed(list(self._script_globals)):
+            if not name.startswith("__"):
+                self._script_globals[name] = None
+        flush_open_files()
+
+
+def flush_open_files() -> None:
+    buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    for thing in gc.get_objects():
+        if issubclass(type(thing), buffered):
+            with contextlib.suppress(OSError, ValueError):
+                thing.flush()
 
 
 def _skip_static_destructors() -> None:

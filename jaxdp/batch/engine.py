@@ -4,7 +4,6 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdp.backend.interruption import POLL_SECONDS, interrupt_event, interruptibly
+from jaxdp.backend.interruption import abandonably, interruptibly, raise_if_interrupted, run_threads
 from jaxdp.backend.machine import core_count
 from jaxdp.batch.job import Job
 from jaxdp.models.arrays import on_cpu
@@ -80,11 +79,6 @@ def _compile(code: Code, shapes: Any, device: Any, small: bool, vectorised: bool
     return lowered.compile(_SMALL_MODEL_OPTIONS if small else None)
 
 
-def _results_of(call: Callable[..., Any], arguments: tuple[Any, ...]) -> dict[str, np.ndarray]:
-    """Not a method of `Runner`: an abandoned call must not keep the user's objects alive."""
-    return jax.device_get(call(*arguments))
-
-
 class Runner:
     """A job on one device. A CPU takes the variants one by one, which measures fastest there,
     and any other device takes a whole call's at once, by `vmap`."""
@@ -104,12 +98,15 @@ class Runner:
         inputs = {key: np.asarray(padded[key], x.dtype) for key, x in self._job.inputs.items()}
         return self._constants, inputs, np.int32(count), rows
 
+    def _solve(self, arguments: tuple[Any, ...]) -> dict[str, np.ndarray]:
+        return jax.device_get(self._call(*arguments))
+
     def __call__(self, columns: dict[str, np.ndarray], count: int) -> Iterable[tuple[slice, Any]]:
         """The results for `count` rows of traced parameters, a call's worth at a time."""
         for start in range(0, count, self._width):
             size = min(self._width, count - start)
             part = {key: column[start : start + size] for key, column in columns.items()}
-            results = interruptibly(_results_of, self._call, self._arguments(part, size))
+            results = abandonably(self._solve, self._arguments(part, size))
             yield slice(start, start + size), {name: x[:size] for name, x in results.items()}
 
 
@@ -127,30 +124,18 @@ def run_all(tasks: Iterable[T], work: Callable[[T, Any], None], devices: list[An
     """Call `work(task, device)` for every task. After an error, the tasks that have begun are
     finished and no other begins. Ctrl-C also ends those that wait for a `Runner`; a task that
     has its results still stores them."""
-    queue, lock = iter(tasks), threading.Lock()
-    failed, interrupted = threading.Event(), threading.Event()
-    wide = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    queue, lock, stop = iter(tasks), threading.Lock(), threading.Event()
 
     def worker(device: Any) -> None:
-        interrupt_event.set(interrupted)
-        with jax.enable_x64(wide):
-            while not (failed.is_set() or interrupted.is_set()):
+        try:
+            while not stop.is_set():
+                raise_if_interrupted()
                 with lock:
                     task = next(queue, None)
                 if task is None:
                     return
-                try:
-                    work(task, device)
-                except BaseException:
-                    failed.set()
-                    raise
-
-    with ThreadPoolExecutor(len(devices), "jaxdp") as pool:
-        try:
-            workers = [pool.submit(worker, device) for device in devices]
-            while wait(workers, POLL_SECONDS).not_done:
-                pass
+                work(task, device)
         finally:
-            interrupted.set()
-    for finished in workers:
-        finished.result()
+            stop.set()
+
+    run_threads(functools.partial(worker, device) for device in devices)

@@ -17,7 +17,7 @@ from jaxdp import MDP, Solution, SolveError
 from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.interruption import interruptibly
 from jaxdp.backend.machine import fit_thread_pools_to_quota
-from jaxdp.backend.shutdown import flush_files_last
+from jaxdp.backend.shutdown import flush_open_files
 from jaxdp.cli import settings
 from jaxdp.cli.catalogue import BUILT_IN, Problem, find_problem
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
@@ -218,12 +218,12 @@ def problems() -> None:
 
 def main() -> None:
     """The program. Unlike the library, it keeps compiled code in the user's cache folder."""
+    # Collecting a model script's globals can close an open file before its buffer is written.
+    atexit.register(flush_open_files)
     # Tables and traces make millions of objects and few cycles; looking for those takes seconds.
     gc.freeze()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    # Collecting a model script's globals may close an open file before its buffer is written.
-    atexit.register(flush_files_last)
     fit_thread_pools_to_quota()
     enable_cache()
     try:
