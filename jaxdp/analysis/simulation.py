@@ -48,11 +48,11 @@ def simulate(mdp: MDP, policy: Any, key: Array, start: Any, steps: int) -> Traje
     check_memory(size, f"a path of {steps:,} steps", "take fewer")
     if isinstance(key, int | np.integer):
         raise ValueError(f"key must be a JAX random key, such as jax.random.key({key})")
-    if start is None:
+    if (first := as_start(start, mdp)) is None:
         raise ValueError("simulate needs a start: a state's indices, or a distribution")
     chain, choice = mdp.for_solving().follow(policy)
     model = mdp._with(discount=None, facts=chain.facts)
-    path = _simulate(model, choice.actions, key, as_start(start, mdp), steps)
+    path = _simulate(model, choice.actions, key, first, steps)
     raise_on_failure(path.status, mdp)
     return path
 

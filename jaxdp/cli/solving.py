@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import jaxdp
+from jaxdp.backend.interruption import interruptibly
 from jaxdp.batch.keywords import keywords_for
 from jaxdp.cli import report
 from jaxdp.cli.catalogue import Problem
@@ -39,7 +40,8 @@ def run_solve(
 
     if show:
         default = solver.method is METHODS["default"]
-        run = jaxdp.history(model, jaxdp.ValueIteration() if default else solver.method, max(show))
+        method = jaxdp.ValueIteration() if default else solver.method
+        run = interruptibly(jaxdp.history, model, method, max(show))
         for step in show:
             policy = None if uniform else np.asarray(run.policy[step])
             text = report.table_text(mdp, np.asarray(run.values[step]), policy)

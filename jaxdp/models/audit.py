@@ -1,5 +1,7 @@
 """Checking that a form from outside the package is what every bound takes it to be."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -32,7 +34,7 @@ def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
     powers = np.linspace(-_LARGEST_POWER, _LARGEST_POWER, count).round()
     scales = (2.0**powers * (-1) ** np.arange(count)).astype(dtype)
 
-    def add(sums: tuple[Array, ...], numbered: tuple[Array, Array]) -> tuple[tuple, None]:
+    def add(sums: tuple[Array, ...], numbered: Any) -> tuple[tuple[Array, ...], None]:
         number, scale = numbered
         heights = 1.5 + jnp.sin((states + number).astype(dtype)) / 2
         probe = jnp.where(states % groups == number % groups, heights, 0)
@@ -40,7 +42,7 @@ def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
         return (sums[0] + probe, sums[1] + expected, jnp.minimum(sums[2], expected)), None
 
     table = jnp.zeros(form.shape, dtype)
-    start = jnp.zeros(len(states), dtype), table, table
+    start: tuple[Array, ...] = jnp.zeros(len(states), dtype), table, table
     probes, total, least = lax.scan(add, start, (np.arange(count, dtype=np.int32), scales))[0]
     rounding = 4 * (form.terms + count) * unit_roundoff(dtype)
     linear = jnp.abs(form.expect(probes) - total) <= rounding * probes.max()

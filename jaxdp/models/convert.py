@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxdp.backend.machine import core_count
 from jaxdp.models.arrays import on_cpu, working_dtype
 
 T = TypeVar("T")
@@ -110,6 +111,6 @@ def private(array: Any) -> Array:
     place, array = array.sharding if getattr(array, "committed", False) else None, np.asarray(array)
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         list(pool.map(np.copyto, np.array_split(copy, 4), np.array_split(array, 4)))
     return jax.device_put(copy, place)

@@ -34,10 +34,13 @@ def _outcomes_jvp(count: int, primals: Any, tangents: Any) -> tuple[Outcomes, Ou
     def evaluate(moving: list[Array], events: Array = events) -> Outcomes:
         return _evaluate(rebuild(moving), state, action, events)
 
-    (_, rewards, chances), (_, slopes, _) = lax.stop_gradient(
-        jax.jvp(evaluate, (lax.stop_gradient(moving),), ([jnp.ones_like(x) for x in moving],))
-    )
-    troubled = (chances == 0) & ~jnp.isfinite(rewards + slopes)
+    fixed = lax.stop_gradient(moving)
+    _, rewards, chances = lax.stop_gradient(evaluate(fixed))
+    troubled = chances == 0
+    # A finite slope there is kept for second derivatives, if it can be computed forwards.
+    if not outcome.uses("custom_vjp_call"):
+        slopes = jax.jvp(evaluate, (fixed,), ([jnp.ones_like(x) for x in fixed],))[1][1]
+        troubled &= ~jnp.isfinite(rewards + slopes)
     substitutes = jnp.where(troubled, chances.argmax().astype(jnp.int32), events)
 
     def safely(moving: list[Array]) -> Outcomes:

@@ -13,7 +13,7 @@ from jaxdp.backend.programs import bounded_jit
 from jaxdp.models import arguments, precision, validation
 from jaxdp.models import policy as policies
 from jaxdp.models.arrays import cast_floats, working_dtype
-from jaxdp.models.convert import as_array, brief, is_traced, snapshot
+from jaxdp.models.convert import as_array, is_traced, snapshot
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Rescaled
 from jaxdp.models.labels import Labels, Space
@@ -293,9 +293,7 @@ class MDP(Record):
         if not is_traced(indices) and (indices < 0).any():
             unknown = np.asarray(labels)[np.asarray(indices) < 0][0]
             known = np.array2string(np.asarray(self.actions), threshold=30, separator=", ")
-            raise ValueError(
-                f"unknown action {brief(unknown)}; the actions are {' '.join(known.split())}"
-            )
+            raise ValueError(f"unknown action {unknown}; the actions are {' '.join(known.split())}")
         return indices
 
     def under(self, policy: Any) -> "MDP":

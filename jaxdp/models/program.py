@@ -78,11 +78,13 @@ class Program(Record):
     @property
     def calls_out(self) -> bool:
         """Whether it calls Python or foreign code, which can change while `digest` does not."""
-        return _calls_out(self.code.jaxpr)
+        return self.uses("pure_callback", "io_callback", "ffi_call")
 
+    def uses(self, *primitives: str) -> bool:
+        """Whether any of these stands in it, at any depth."""
 
-def _calls_out(jaxpr: Any) -> bool:
-    names = (eqn.primitive.name for eqn in jaxpr.eqns)
-    return any(name in ("pure_callback", "io_callback", "ffi_call") for name in names) or any(
-        map(_calls_out, core.subjaxprs(jaxpr))
-    )
+        def found_in(jaxpr: Any) -> bool:
+            here = any(eqn.primitive.name in primitives for eqn in jaxpr.eqns)
+            return here or any(map(found_in, core.subjaxprs(jaxpr)))
+
+        return found_in(self.code.jaxpr)

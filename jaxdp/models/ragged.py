@@ -118,7 +118,7 @@ class Ragged(Sparse):
     def average(self, amounts: Array) -> Array:
         payments = self.payments(amounts)
         head = super().average(payments.rows)
-        if self.tail is None:
+        if self.tail is None or payments.tail is None:
             return head
         return head + self._by_pair(self.tail.probabilities * payments.tail)
 

@@ -163,9 +163,9 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     if is_foreign(raw.form):
         nonlinear, negative = (used & found.T for found in audit(form, dtype))
         faults = flag(nonlinear, Status.INVALID_FORM, flag(negative, Status.INVALID_PROBABILITY))
-        faults = jnp.maximum(findings.faults, faults)
         findings = findings._replace(
-            worst=jnp.maximum(findings.worst, faults.max(0)), faults=faults
+            worst=jnp.maximum(findings.worst, faults.max(0)),
+            faults=jnp.maximum(findings.faults, faults),
         )
     return Table(raw.terminal, patch(rewards, rewards < jnp.inf), form, payments), findings
 

@@ -18,7 +18,7 @@ from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.derivatives import differentiate_as
 from jaxdp.solvers.elimination import Leaders
 from jaxdp.solvers.loop import Request
-from jaxdp.solvers.solution import Solution, publish, raise_on_failure
+from jaxdp.solvers.solution import Solution, finished, publish
 
 
 def solve_finite(
@@ -48,10 +48,7 @@ def solve_finite(
         arguments.as_amount(tol, "tol"),
         values=arguments.as_values(final_values, "final_values", mdp),
     )
-    solution = _solve(mdp.for_solving(), request, temperature, horizon, strict)
-    if strict:
-        raise_on_failure(solution.status, mdp, solution)
-    return solution
+    return finished(_solve(mdp.for_solving(), request, temperature, horizon, strict), mdp, strict)
 
 
 @functools.partial(bounded_jit, static_argnames=("horizon", "strict"))

@@ -120,6 +120,15 @@ def publish(
     )
 
 
+def finished(solution: Solution, mdp: MDP, strict: bool) -> Solution:
+    """Wait for a concrete solution, here where Ctrl-C is heeded; if `strict`, it must be good."""
+    if not is_traced(solution.status):
+        solution.status.block_until_ready()
+    if strict:
+        raise_on_failure(solution.status, mdp, solution)
+    return solution
+
+
 def raise_on_failure(
     status: Any, mdp: MDP, solution: Solution | None = None, bound: Any = None
 ) -> None:

@@ -17,7 +17,7 @@ from jaxdp.solvers.bellman import Bellman
 from jaxdp.solvers.derivatives import differentiable
 from jaxdp.solvers.discounted import solve_discounted
 from jaxdp.solvers.loop import Answer, Method, Request
-from jaxdp.solvers.solution import Solution, publish, raise_on_failure
+from jaxdp.solvers.solution import Solution, finished, publish
 from jaxdp.solvers.total import solve_total
 
 
@@ -119,10 +119,7 @@ def _run(
 ) -> Solution:
     model, request = arguments.as_request(mdp, *request)
     method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    solution = _solve(model, method, request, temperature, criterion, strict)
-    if strict:
-        raise_on_failure(solution.status, mdp, solution)
-    return solution
+    return finished(_solve(model, method, request, temperature, criterion, strict), mdp, strict)
 
 
 @functools.partial(bounded_jit, static_argnames=("criterion", "strict"))
