@@ -13,6 +13,8 @@ from jaxdp.solvers import linear
 DAMPING = 0.9
 #: Steps from the uniform distribution, after which its peak is usually in a closed class.
 _FIRST_STEPS = 8
+#: Restarting after 20 Krylov steps, not 80, takes half as long again on a 100-car rental.
+_LEVEL = 2
 #: The residuals asked of the balance and of the times to reach an anchor, at each attempt. The
 #: first is quick, and enough unless the chain mixes slowly. The times' loosens the bound.
 _RESIDUALS = {"float64": [(1e-10, 0.5), (0, 0.05)], "float32": [(1e-6, 0.05), (0, 0.05)]}
@@ -102,7 +104,7 @@ def _balance(chain: MarkovChain, closed: Array, guess: Array, residual: Array) -
     def operator(shares: Array) -> Array:
         return chain.push(shares) - even * shares.sum()
 
-    return linear.solve(operator, even, guess, residual, DAMPING, True, _mass)[0]
+    return linear.solve(operator, even, guess, residual, DAMPING, True, _mass, _LEVEL)[0]
 
 
 def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, residual: Array) -> Error:
@@ -118,7 +120,7 @@ def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, residu
     steps = free.astype(chain.dtype)
     # From most states, it takes about as long as a return to the anchor: 1 over its share.
     guess = steps / chances.max()
-    times = linear.solve(until_anchor, steps, guess, residual, DAMPING)[0].clip(0)
+    times = linear.solve(until_anchor, steps, guess, residual, DAMPING, level=_LEVEL)[0].clip(0)
     # Times that fall by `progress` at every step, divided by it, exceed the true ones.
     later = until_anchor(times)
     falls = times - later - chain.pull_rounding() * later - chain.roundoff * times

@@ -114,7 +114,7 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     """
     dtype = working_dtype()
     form = cast_floats(raw.form, dtype)
-    rewards = without_underflow(raw.rewards, dtype)
+    rewards = jnp.asarray(raw.rewards, dtype)
     if rewards.ndim == 1:
         rewards = jnp.broadcast_to(rewards[:, None], form.shape)
     by_successor = rewards.ndim == 3
@@ -130,7 +130,7 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
 
     cancelled = payments = None
     if by_successor:
-        rewards = jnp.where(used.T[..., None], rewards, 0)
+        rewards = without_underflow(jnp.where(used.T[..., None], rewards, 0), dtype)
         payments = form.payments(rewards)
         rewards, cancelled = _averaged(form, rewards)
         used &= -jnp.inf != rewards.T
@@ -167,7 +167,8 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
             worst=jnp.maximum(findings.worst, faults.max(0)),
             faults=jnp.maximum(findings.faults, faults),
         )
-    return Table(raw.terminal, patch(rewards, rewards < jnp.inf), form, payments), findings
+    rewards = without_underflow(patch(rewards, rewards < jnp.inf), dtype)
+    return Table(raw.terminal, rewards, form, payments), findings
 
 
 def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:

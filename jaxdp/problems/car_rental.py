@@ -104,7 +104,7 @@ def car_rental(
     )
     mdp = _build(fleet, rates)
     metrics = {name: Partial(metric, fleet, rates) for name, metric in _METRICS.items()}
-    return numbers.finish(mdp, discount, metrics=metrics)
+    return numbers.finish(mdp, discount)._with(lazy_metrics=metrics)  # `rates` are copies.
 
 
 def first_lot_moves(mdp: MDP) -> tuple[str, np.ndarray] | None:

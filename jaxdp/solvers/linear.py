@@ -181,9 +181,11 @@ def solve(
     damping: Any = 1,
     active: Any = True,
     measure: Callable[[Array], Array] = norm,
+    level: int = 0,
 ) -> tuple[Array, Array, Array]:
     """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
+    The first budget is doubled `level` times, which spares Krylov steps the loss of a restart.
     Returns the solution, whether it got there, and the operator applications spent.
     """
     roundoff, scale = unit_roundoff(b.dtype), measure(b)
@@ -212,9 +214,8 @@ def solve(
 
     x = jnp.zeros_like(b) if guess is None else guess
     residual = b if guess is None else b + operator(x) - x
-    start = _Refinement(
-        x, residual, measure(residual), Effort.fresh(), jnp.array(active), jnp.int32(0)
-    )
+    effort = Effort.fresh()._replace(level=jnp.int32(level))
+    start = _Refinement(x, residual, measure(residual), effort, jnp.array(active), jnp.int32(0))
     end = lax.while_loop(going, refine, start)
     reached = end.size <= jnp.maximum(relative * scale, 64 * floor(end.x))
     return end.x, reached & (end.size <= 1e-2 * scale), end.work

@@ -152,7 +152,7 @@ def gradient() -> Iterator[Row]:
             "`long_run`": (
                 functools.partial(jaxdp.long_run, mdp, jaxdp.solve(mdp)),
                 functools.partial(jaxdp.solve, mdp),
-                2,
+                3,
             ),
         }
         for name, (work, solve, limit) in comparisons.items():

@@ -23,13 +23,13 @@ def test_awkward_names_integer_starts_and_any_scale(compilations):
 
 
 def test_losses_that_differ_only_in_a_derivative_rule():
-    def pulled_to(goal):
-        distance = jax.custom_jvp(jnp.square)
-        distance.defjvp(lambda x, change: (distance(*x), 2 * (x[0] - goal) * change[0]))
-        return fit(distance, 4.0, descent, max_steps=1).params
+    def first_step(slope):
+        square = jax.custom_jvp(jnp.square)
+        square.defjvp(lambda x, change: (square(*x), slope * change[0]))
+        return fit(square, 4.0, descent, max_steps=1).params
 
-    descent = optax.sgd(0.5)
-    assert [pulled_to(1.0), pulled_to(2.0)] == [1, 2]
+    descent = optax.sgd(1.0)
+    assert [first_step(1.0), first_step(2.0)] == [3, 2]
 
 
 def test_any_optax_optimiser():

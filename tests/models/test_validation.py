@@ -106,15 +106,15 @@ def test_labels():
     assert mdp.replace(actions=[0.3, 0.1, 0.2]).action_index(0.1 + 0.2) == 0
 
 
-def test_replace_checks_and_rebuilds(float32):
+def test_replace_checks_and_rebuilds():
     mdp = MDP(P, R, 0.9, terminal=np.arange(12) == 0, terminal_values=3.0)
     with pytest.raises(ValueError, match="state 2, action 1"):
         mdp.replace(rewards=changed(R, (2, 1), np.nan))
-    with jax.enable_x64(True):
-        solution = jaxdp.solve(mdp.replace(rewards=2 * R, discount=0.5), VALUE)
-        truth = oracles.optimal_values(changed(P, 0, 0), changed(2 * R, 0, 3), 0.5)[0]
-        assert_certified(solution, truth, oracle_error=1e-6)
-    assert solution.values.dtype == np.float64
+    truth = oracles.optimal_values(changed(P, 0, 0), changed(2 * R, 0, 3), 0.5)[0]
+    assert_certified(jaxdp.solve(mdp.replace(rewards=2 * R, discount=0.5), VALUE), truth)
+    with jax.enable_x64(False):
+        narrowed = jaxdp.solve(mdp.replace(rewards=2 * R).replace(discount=0.5), VALUE)
+    assert_certified(narrowed, truth, tol=1e-3)
 
 
 def test_a_model_too_large_for_memory_is_refused_before_it_is_made(monkeypatch):
