@@ -19,7 +19,7 @@ from jaxdp.backend.interruption import interruptibly
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
 from jaxdp.cli import settings
-from jaxdp.cli.catalogue import BUILT_IN, Problem, find_problem
+from jaxdp.cli.catalogue import BUILT_IN, FileOptions, Problem, find_problem
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
 from jaxdp.cli.report import in_one_line
 from jaxdp.cli.solving import run_solve
@@ -94,7 +94,7 @@ class _InterruptibleSolver(settings.Solver):
 def _read_problem(
     name: str, cells: Path | None, texts: list[str] | None, discount: float | None
 ) -> tuple[Problem, dict[str, Any]]:
-    problem = find_problem(name, cells)
+    problem = find_problem(name, FileOptions(cells))
     texts = [*(texts or []), *([] if discount is None else [f"discount={discount}"])]
     return problem, settings.read_settings(texts, problem.build)
 

@@ -27,6 +27,8 @@ class Problem:
     sources: tuple[Path, ...] = ()
     #: Whether, without a discount, the average reward is meant.
     averaged: bool = True
+    #: Whether its rewards are minus the costs that the user gave, and are to be shown as those.
+    costs: bool = False
 
     def start_of(self, mdp: MDP, given: str | None) -> tuple[int, ...]:
         """The state that `--start` names, or the problem's own."""
@@ -45,6 +47,18 @@ class Problem:
         return start
 
 
+@dataclasses.dataclass(frozen=True)
+class FileOptions:
+    """The options that say how to read files."""
+
+    cells: Path | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    terminal: tuple[str, ...] = ()
+    rewards: Path | None = None
+    normalize: bool = False
+
+
 BUILT_IN = {
     "car-rental": Problem(problems.car_rental),
     "grid-4x4": Problem(problems.grid_4x4, lambda mdp: (3, 0)),
@@ -56,9 +70,9 @@ BUILT_IN = {
 }
 
 
-def find_problem(name: str, grid_file: Path | None) -> Problem:
+def find_problem(name: str, files: FileOptions) -> Problem:
     """A built-in, "gridworld" with its file, `file.py:function`, or a table of transitions."""
-    known = find_name(name, [*BUILT_IN, "gridworld"])
+    known, grid_file = find_name(name, [*BUILT_IN, "gridworld"]), files.cells
     if (known == "gridworld") != (grid_file is not None):
         raise ValueError("a grid from a file takes both: the problem gridworld, and --cells FILE")
     if grid_file is not None:
