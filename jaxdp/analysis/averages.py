@@ -1,5 +1,6 @@
 """The long-run average of an amount, with a proved bound. `docs/solving.md` derives it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -34,7 +35,7 @@ class Average(NamedTuple):
 
 
 def find_average(
-    chain: MarkovChain, shares: Shares, amount: Amount, tolerance: Error, active: Array
+    chain: MarkovChain, shares: Shares, amount: Amount, falls_short: Callable[[Error], Array]
 ) -> Average:
     """The amount must be 0 outside the classes of `shares`.
 
@@ -57,7 +58,7 @@ def find_average(
         better = _average(chain, shares, level, rounding + more)
         return select(plain.error.meets(better.error), plain, better)
 
-    return when(active & ~plain.error.meets(tolerance), levelled, plain)
+    return when(falls_short(plain.error), levelled, plain)
 
 
 def _average(chain: MarkovChain, shares: Shares, amounts: Array, rounding: Array) -> Average:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.markov import Classes, MarkovChain
-from jaxdp.models.arrays import careful_sum, sum_roundings
+from jaxdp.models.arrays import careful_sum, norm, sum_roundings
 from jaxdp.solvers import linear
 
 #: Plain steps are cut to this share, so that periodic chains settle.
@@ -72,8 +72,10 @@ def find_shares(
         chances, _, number = carry
         of_balance, of_times = residuals[number]
         chances = weighted(_balance(chain, classes.closed, chances, of_balance))
-        free = classes.closed & ~every.peaks(chances)
-        return chances, _distance_to_balance(chain, chances, free, of_times), number + 1
+        anchors = classes.peaks(chances)
+        times = _times_to_anchor(chain, classes, chances, anchors, of_times)
+        error = _distance_to_balance(chain, chances, classes.closed & ~anchors, times)
+        return chances, error, number + 1
 
     residuals = jnp.array(_RESIDUALS[chain.dtype.name], chain.dtype)
     unknown = Error(*jnp.full(2, jnp.inf, chain.dtype))
@@ -107,22 +109,35 @@ def _balance(chain: MarkovChain, closed: Array, guess: Array, residual: Array) -
     return linear.solve(operator, even, guess, residual, DAMPING, True, _mass, _LEVEL)[0]
 
 
-def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, residual: Array) -> Error:
+def _times_to_anchor(
+    chain: MarkovChain, classes: Classes, chances: Array, anchors: Array, residual: Array
+) -> Array:
+    """About the expected steps `[S]` until the chain is in its class's anchor.
+
+    Pay 1 a step on average, all of it in the anchor. A state's relative value then falls short of
+    the anchor's by those steps. That equation is better conditioned than the times' own.
+    """
+    at_anchor = classes.totals(jnp.where(anchors, chances, 0))
+    pay = jnp.where(anchors & (at_anchor > 0), classes.totals(chances) / at_anchor, 0)
+    even = classes.closed / classes.closed.sum(dtype=chain.dtype)
+
+    def operator(values: Array) -> Array:
+        return jnp.where(classes.closed, chain.pull(values) - (even * values).sum(), 0)
+
+    pay = jnp.where(classes.closed & (at_anchor > 0), pay - 1, 0)
+    values = linear.solve(operator, pay, None, residual / norm(pay), DAMPING, level=_LEVEL)[0]
+    return (classes.totals(jnp.where(anchors, values, 0)) - values).clip(0)
+
+
+def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, times: Array) -> Error:
     """A bound on how far the chances are from the stationary ones with their classes' weights.
 
     Mass that is out of balance by `r` in a state does harm only until it reaches its class's
     anchor, so the distance is at most `2 Σ |r| times`. `free` are the states that are no anchor.
     """
-
-    def until_anchor(times: Array) -> Array:
-        return jnp.where(free, chain.pull(times), 0)
-
-    steps = free.astype(chain.dtype)
-    # From most states, it takes about as long as a return to the anchor: 1 over its share.
-    guess = steps / chances.max()
-    times = linear.solve(until_anchor, steps, guess, residual, DAMPING, level=_LEVEL)[0].clip(0)
+    times = jnp.where(free, times, 0)
     # Times that fall by `progress` at every step, divided by it, exceed the true ones.
-    later = until_anchor(times)
+    later = chain.pull(times)
     falls = times - later - chain.pull_rounding() * later - chain.roundoff * times
     progress = jnp.where(free, falls, jnp.inf).min()
 

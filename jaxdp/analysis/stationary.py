@@ -146,35 +146,37 @@ def _find(
     shares = find_shares(chain, first, aim, fault == 0)
     ambiguous = shares.several & (first is None)
 
-    def tolerance(size: Any) -> Error:
-        return (
-            Error(default.bound * size, default.measured * size) if tol is None else Error(tol, tol)
+    def judge(error: Error, size: Any) -> Array:
+        usual = Error(default.bound * size, default.measured * size)
+        missed = flag(error.meets(usual), Status.PRECISION, Status.ILL_CONDITIONED)
+        return flag(
+            error.meets(usual if tol is None else Error(tol, tol)), Status.CONVERGED, missed
         )
 
     def average(amount: Amount) -> tuple[Array, Array, Array]:
         amount = amount.within(shares.classes.closed)
-        wanted, finite = (
-            tolerance(amount.size(shares.chances)),
-            jnp.isfinite(amount.magnitudes).all(),
-        )
+        size, finite = amount.size(shares.chances), jnp.isfinite(amount.magnitudes).all()
+        active = (fault == 0) & ~ambiguous & finite
         value, error = find_average(
-            chain, shares, amount, wanted, (fault == 0) & ~ambiguous & finite
+            chain, shares, amount, lambda error: active & (judge(error, size) != 0)
         )
         # A metric that is not finite in the long run has no error to bound.
         value = jnp.where(finite, value, (shares.chances * amount.values).sum())
-        return value, error.bound, error.meets(wanted) | ~finite
+        return value, error.bound, jnp.where(finite, judge(error, size), 0)
 
-    values, bounds, met = (), shares.error.bound, shares.error.meets(tolerance(1))
+    values, bounds, statuses = (), shares.error.bound, judge(shares.error, 1)
     if amounts:
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *amounts.values())
-        values, bounds, met = lax.map(average, stacked)
-    status = flag(ambiguous, Status.SEVERAL_CLASSES, flag(~met.all(), Status.ILL_CONDITIONED))
+        values, bounds, statuses = lax.map(average, stacked)
+    else:  # No two distributions are further apart than 2, so that says nothing.
+        bounds = jnp.where(bounds < 2, bounds, jnp.inf)
+    status = flag(ambiguous, Status.SEVERAL_CLASSES, statuses.max())
     return _Found(
         shares.chances,
         shares.anchors,
         dict(zip(amounts, values, strict=True)),
         jnp.where(fault == 0, status, fault),
-        jnp.where(met, 0, bounds).max(),
+        jnp.where(statuses == 0, 0, bounds).max(),
     )
 
 

@@ -16,6 +16,7 @@ from jaxdp.batch.progress import progress_bar
 from jaxdp.batch.verification import Contradiction, Verifier
 from jaxdp.models.arrays import on_cpu
 from jaxdp.models.limits import check_memory
+from jaxdp.models.names import defaults_of
 from jaxdp.models.status import FIRST_INVALID, SolveError, Status
 
 if TYPE_CHECKING:
@@ -156,12 +157,25 @@ class Sweep:
         for chunk, receipt in confirmed:
             store.endorse(chunk, receipt)
 
+    def _cause(self, row: int, status: Status) -> str:
+        """As `cause_of`. A measure that gave NaN is run again untraced, in case it then raises."""
+        if status is Status.NAN_MEASURE and self.recipe.measure is not None:
+            keywords = self.plan.keywords(self.plan.values_at(row))
+            mdp = self.plan.build(**keywords)
+            try:
+                self.recipe.measure(
+                    mdp, self.recipe.solve(mdp), defaults_of(self.plan.build) | keywords
+                )
+            except (SolveError, ValueError, ArithmeticError) as error:
+                return f"in measure, {error}"
+        return cause_of(self.plan, row, status)
+
     def raise_on_failures(self, result: xr.Dataset, statuses: np.ndarray) -> None:
         failed = np.flatnonzero(statuses > 0)
         if not len(failed):
             return
         lines = [
-            f"  {self.plan.describe(row)}: {cause_of(self.plan, row, Status(statuses[row]))}"
+            f"  {self.plan.describe(row)}: {self._cause(row, Status(statuses[row]))}"
             for row in failed[:_ROWS_NAMED].tolist()
         ]
         if len(failed) > _ROWS_NAMED:

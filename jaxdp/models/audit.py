@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,6 +21,20 @@ _LARGEST_POWER = 40
 def is_foreign(form: Form) -> bool:
     """Whether a user wrote its expectation."""
     return type(form).expect.__module__.partition(".")[0] != "jaxdp"
+
+
+def check_signature(form: Form, dtype: np.dtype) -> None:
+    """Raise `ValueError` unless `expect` takes values `[S]` to a table `[S, A]` of their type."""
+    name = f"{type(form).__name__}.expect"
+    try:
+        table = jax.eval_shape(form.expect, jax.ShapeDtypeStruct(form.shape[:1], dtype))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(f"{name} is traced by JAX, so write it with jax.numpy") from error
+    if (table.shape, table.dtype) != (tuple(form.shape), dtype):
+        raise ValueError(
+            f"{name} must return {dtype} of shape {tuple(form.shape)}, like its values and its "
+            f"shape, not {table.dtype} of shape {table.shape}"
+        )
 
 
 def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
@@ -45,5 +60,6 @@ def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
     start: tuple[Array, ...] = jnp.zeros(len(states), dtype), table, table
     probes, total, least = lax.scan(add, start, (np.arange(count, dtype=np.int32), scales))[0]
     rounding = 4 * (form.terms + count) * unit_roundoff(dtype)
-    linear = jnp.abs(form.expect(probes) - total) <= rounding * probes.max()
+    # Unlike a power of two, a third changes every digit, which exposes a cast to fewer.
+    linear = jnp.abs(3 * form.expect(probes / 3) - total) <= rounding * probes.max()
     return ~linear, least < -rounding

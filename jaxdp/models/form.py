@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxdp.models.arrays import cast_floats, patch, pick, take
+from jaxdp.models.arrays import cast_floats, patch, pick, take, unit_roundoff
 from jaxdp.models.payments import Outcome, Payments
 from jaxdp.models.record import Record
 
@@ -103,7 +103,10 @@ class Form(Record):
     def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
         """A random successor of one pair, and whether that transition ends the episode."""
         row = jax.grad(lambda values: self.expect_at(values, state)[action])
-        return draw(key, row(jnp.zeros(self.shape[0]))), False
+        chances = row(jnp.zeros(self.shape[0]))
+        # An expectation by FFT, say, leaves rounding of either sign where there is no chance.
+        noise = 8 * unit_roundoff(chances.dtype) * chances.max()
+        return draw(key, jnp.where(chances > noise, chances, 0)), False
 
     def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
         """`sample`, with the place of that transition in `payments`."""

@@ -37,7 +37,7 @@ class _Choices:
         if self.space is not None:
             return _labels_at(self.space, index)
         assert self.given is not None
-        label = text.stand_in(self.given, index) if self.given.text else self.given.at(index)
+        label = text.among(self.given, index) if self.given.text else self.given.at(index)
         return tuple(label) if label.ndim else label
 
     def labels(self) -> Labels:
@@ -55,7 +55,7 @@ def _labels_at(space: Space, index: Array) -> Any:
     for axis in reversed(space.axes):
         size = jnp.int32(len(axis))
         index, place = lax.div(index, size), lax.rem(index, size)
-        labels.append(text.stand_in(axis, place) if axis.text else axis.at(place))
+        labels.append(text.among(axis, place) if axis.text else axis.at(place))
     return labels[0] if len(labels) == 1 else tuple(reversed(labels))
 
 
@@ -67,9 +67,11 @@ def _index_of(space: Space, state: Any) -> Array:
     index, known = jnp.int32(0), jnp.array(True)
     for axis, label in zip(space.axes, labels, strict=True):
         if isinstance(label, str):
-            place = jnp.int32(text.position(axis, label))
+            place = jnp.int32(text.position(axis.text, label))
+        elif axis.text:
+            place = Labels.of(len(axis), "").find(text.among(axis, jnp.asarray(label)))
         else:
-            place = (Labels.of(len(axis), "") if axis.text else axis).find(label)
+            place = axis.find(label)
         index, known = index * len(axis) + place, known & (place >= 0)
     return jnp.where(known, index, -1)
 
@@ -163,8 +165,7 @@ def tabulate_function(
 
 def _trace(function: Callable[..., Any], *examples: Any) -> Program:
     try:
-        with text.comparable():
-            return Program.trace(function, *examples)[0]
+        return text.trace(function, *examples)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "from_function traces its functions with JAX: use jnp.where for if, jnp.minimum for "

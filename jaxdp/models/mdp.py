@@ -328,6 +328,12 @@ def _as_metrics(
 ) -> dict[str, Partial]:
     if "reward" in (metrics or {}):
         raise ValueError("a metric cannot be named 'reward', which long_run uses")
+    for name, metric in (metrics or {}).items():
+        if callable(metric) and not isinstance(metric, Partial):
+            raise ValueError(
+                f"the metric {name!r} must be an array [S, A], or a jax.tree_util.Partial that "
+                "returns one, and not a function of the state"
+            )
     return snapshot(
         {
             name: metric

@@ -64,7 +64,7 @@ _ADVICE = {
     Status.SEVERAL_CLASSES: "the policy has several closed classes, so the long run depends "
     "on the first state; pass start",
     Status.ILL_CONDITIONED: "the chain mixes too slowly for the tolerance to be proved in this "
-    "precision; pass a larger tol",
+    "precision; a tol above the error bound would pass",
     Status.NAN_MEASURE: "the solve converged, but measure returned NaN",
     Status.NO_ACTION: "a state that is not terminal has no allowed action",
     Status.INVALID_REWARD: "a reward is NaN or +inf, or a terminal value is not finite",

@@ -21,7 +21,7 @@ from jaxdp.models.arrays import (
     unit_roundoff,
     working_dtype,
 )
-from jaxdp.models.audit import audit, is_foreign
+from jaxdp.models.audit import audit, check_signature, is_foreign
 from jaxdp.models.convert import is_traced, private
 from jaxdp.models.form import Form, Rescaled
 from jaxdp.models.labels import Labels, Space
@@ -114,6 +114,8 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     """
     dtype = working_dtype()
     form = cast_floats(raw.form, dtype)
+    if is_foreign(form):
+        check_signature(form, dtype)
     rewards = jnp.asarray(raw.rewards, dtype)
     if rewards.ndim == 1:
         rewards = jnp.broadcast_to(rewards[:, None], form.shape)

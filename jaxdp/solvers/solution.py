@@ -142,7 +142,7 @@ def raise_on_failure(
     elif solution is not None and failure in (Status.MAX_STEPS, Status.PRECISION):
         bound = np.asarray(solution.error_bound)
         where = f" after {solution.steps} backups, with an error bound of {bound:.3g}"
-    elif bound is not None and failure is Status.ILL_CONDITIONED:
+    elif bound is not None and failure in (Status.PRECISION, Status.ILL_CONDITIONED):
         where = f" with an error bound of {np.asarray(bound):.3g}"
     advice = failure.advice
     if mdp.dtype != working_dtype():

@@ -123,14 +123,14 @@ def test_a_rarely_switching_regime_is_right_or_refused():
         return MDP(form, np.tile([0, 1], 900), states=(30, 30, 2))
 
     assert jaxdp.long_run(regimes(1e-5), 0)["reward"] == pytest.approx(0.1, abs=1e-6)
-    with pytest.raises(SolveError, match=r"error bound of .* pass a larger tol$"):
+    with pytest.raises(SolveError, match=r"error bound of .* would pass$"):
         jaxdp.long_run(regimes(1e-13), 0)
 
 
 def test_a_given_tolerance_is_met_or_refused():
     mdp, truth = queue(100, 0.3), (3 / 7) ** np.arange(100) * 4 / 7
     assert np.abs(jaxdp.stationary(mdp, 0, tol=1e-13) - truth).sum() <= 1e-13
-    with pytest.raises(SolveError, match="ILL_CONDITIONED"):
+    with pytest.raises(SolveError, match="PRECISION"):
         jaxdp.stationary(mdp, 0, tol=1e-17)
     with pytest.raises(ValueError, match="tol must be"):
         jaxdp.stationary(mdp, 0, tol=-1)

@@ -119,12 +119,28 @@ def test_text_labels_compare_as_text_and_index_as_positions():
         (lambda s, a, e: (s, s == "search", 1), "choose from low, high"),
         (lambda s, a, e: (s, 1 - s == "low", 1), "compare that with the position"),
         (lambda s, a, e: (s, 5 if a == "search" else 1, 1), "jnp.where for if"),
+        (lambda s, a, e: (jnp.where(a == "wait", "high", s), 0, 1), r"labels\.index"),
         (lambda s, a, e: ("empty", 0, 1), "unknown label 'empty'"),
     ],
 )
 def test_a_comparison_with_text_is_never_silently_false(step, message):
     with pytest.raises(ValueError, match=message):
         robot(step)
+
+
+def test_positions_among_different_labels_are_not_taken_for_each_other():
+    def travel(step, actions):
+        return MDP.from_function(step, states={"town": list("ABC")}, actions=actions, events=1)
+
+    def go(town, goal, event):
+        return jnp.where(event == 0, goal, town), 0, 1
+
+    for step in (go, lambda town, goal, event: (town, town == goal, 1)):
+        with pytest.raises(ValueError, match="'B' stands elsewhere"):
+            travel(step, ["B", "C"])
+    assert travel(go, ["A", "B"]).transitions.successors[2, :, 0].tolist() == [0, 1]
+    converted = travel(lambda s, a, e: go(s, jnp.array([1, 2])[a], e), ["B", "C"])
+    assert converted.transitions.successors[0, :, 0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("store", [True, False])

@@ -103,6 +103,34 @@ def test_a_form_that_is_not_linear_is_refused(expect):
         MDP(form_of(expect), R, 0.9)
 
 
+def test_a_cast_to_float32_is_seen_at_any_size():
+    rows = np.random.default_rng(0).dirichlet(np.ones(100), (100, 1))
+    with pytest.raises(ValueError, match="full precision"):
+        MDP(form_of(lambda rows, v: rows @ v.astype(jnp.float32), rows), np.ones(100))
+
+
+@pytest.mark.parametrize(
+    ("expect", "message"),
+    [
+        (lambda rows, v: (rows @ v)[:, 0], r"shape \(12, 3\)"),
+        (lambda rows, v: (rows @ v).astype(jnp.float32), "not float32"),
+        (lambda rows, v: np.dot(P, v), "jax.numpy"),
+    ],
+)
+def test_mistakes_in_a_form_are_named(expect, message):
+    with pytest.raises(ValueError, match=message):
+        MDP(form_of(expect), R)
+
+
+def test_a_form_by_fft_takes_only_possible_steps():
+    def expect(rows, values):
+        return jnp.fft.irfft(jnp.fft.rfft(values) * jnp.fft.rfft(rows[0, 0]).conj(), 30)[:, None]
+
+    steps = np.broadcast_to(np.pad([0.2, 0.5, 0.3], (0, 27)), (30, 1, 30))
+    path = jaxdp.simulate(MDP(form_of(expect, steps), np.ones(30)), 0, jax.random.key(0), 0, 300)
+    assert set(np.diff(path.states) % 30) == {0, 1, 2}
+
+
 def test_a_traced_form_that_is_not_linear_fails():
     def solve(rows):
         form = form_of(lambda rows, v: rows @ jnp.abs(v), rows)
