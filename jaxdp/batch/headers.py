@@ -4,6 +4,7 @@ These files follow from the sweep and its provenance, so damaged ones can be mad
 """
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,11 @@ class Headers:
 
     def metadata(self, name: str) -> dict[str, Any]:
         return json.loads(self.files[f"{name}/zarr.json"])
+
+    def add(self, path: Path, names: Iterable[str]) -> None:
+        """Give the store at `path` these further results, as yet empty."""
+        for key in [*(f"{name}/zarr.json" for name in names), "zarr.json", _COPY]:
+            write_file(path, key, self.files[key])
 
     def repair(self, path: Path) -> None:
         """Write again those that are missing or damaged at `path`."""

@@ -19,7 +19,7 @@ from zarr.storage import StorePath
 
 from jaxdp.batch import files
 from jaxdp.batch.headers import DECODING_ERRORS, Headers, read_provenance
-from jaxdp.batch.job import Job, Recipe
+from jaxdp.batch.job import RESERVED, Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk
 from jaxdp.batch.provenance import program_identity, provenance_of
@@ -59,8 +59,12 @@ class Store:
         found = read_provenance(self.path)
         if found["parameters_digest"] != wanted["parameters_digest"]:
             raise self.refusal("its parameters differ")
-        if found["results"] != wanted["results"]:
+        #: Measures that the store does not have yet. It gains them by solving every chunk again.
+        self.new_measures = wanted["results"].keys() - found["results"].keys() - set(RESERVED)
+        shared = {k: x for k, x in wanted["results"].items() if k not in self.new_measures}
+        if found["results"] != shared:
             raise self.refusal("it holds other results, shapes or another precision")
+        found["results"] = wanted["results"]
 
         self.block: tuple[int, ...] = tuple(found["block"])
         #: Of every variant in the chunks that were accepted or written; otherwise `NOT_RUN`.
@@ -86,6 +90,9 @@ class Store:
         )
 
     def repair_headers(self) -> None:
+        if self.new_measures:
+            self._headers.add(self.path, self.new_measures)
+            self.statuses[:], self.new_measures = Status.NOT_RUN, set()
         self._headers.repair(self.path)
         with contextlib.suppress(OSError):  # A finished store may be read-only.
             self._headers.repair_copy(self.path)
@@ -114,7 +121,7 @@ class Store:
             return None
         self._looked_finished.add(chunk.start)
         arrays = {}
-        for name in self._arrays:
+        for name in (name for name in self._arrays if name not in self.new_measures):
             if (array := self._read_array(name, chunk)) is None:
                 return None
             arrays[name] = array
