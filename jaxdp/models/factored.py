@@ -157,7 +157,7 @@ class Factored(Form):
     def describe_stray(self, state: int, action: int, count: int) -> str:
         target, grid = int(self.targets[action, state]), math.prod(self._origins)
         if not 0 <= target < grid:
-            return f"the afterstate is outside its grid: {target} is not from 0 to {grid - 1}"
+            return f"a successor is outside the afterstates: {target} is not from 0 to {grid - 1}"
         origin = np.unravel_index(target, self._origins)
         return next(
             f"in factor {axis}, {factor.describe_stray(int(origin[axis]), 0, self.sizes[axis])}"

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxdp.backend.programs import bounded_jit
 from jaxdp.models import arguments, precision, validation
 from jaxdp.models import policy as policies
-from jaxdp.models.arrays import cast_floats, working_dtype
+from jaxdp.models.arrays import working_dtype
 from jaxdp.models.convert import as_array, is_traced, snapshot
 from jaxdp.models.dense import Dense
 from jaxdp.models.form import Rescaled
@@ -232,8 +232,10 @@ class MDP(Record):
                 f"{precision.BUILT_IN_FLOAT32}; for a sweep, build it inside the function that is "
                 "swept, or pass precision='float32'"
             )
-        narrowing = self.dtype != working_dtype() and isinstance(self.pairs, Table)
-        if "rewards" not in changes and not narrowing:
+        if self.dtype != working_dtype() and isinstance(self.pairs, Table):
+            pairs, facts = precision.narrowed((self.pairs, self.facts))
+            return self._with(pairs=pairs, facts=facts).replace(**changes)
+        if "rewards" not in changes:
             mdp, space = object.__new__(MDP), Space.of(changes.get("states", self.space))
             metrics = self.lazy_metrics
             if "metrics" in changes:
@@ -262,18 +264,9 @@ class MDP(Record):
         }
         mdp = MDP(**current | changes)
         # Normalising the rows again has rounded them again.
-        terms = jnp.maximum(mdp.facts.terms, self.facts.terms.astype(mdp.dtype)) + 1
-        kept = mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, self.facts.fault), terms=terms)
-        if "rewards" not in changes:
-            assert isinstance(self.pairs, Table)
-            cancelled, payments = cast_floats(
-                (self.facts.cancelled, self.pairs.payments), mdp.dtype
-            )
-            kept, mdp = (
-                kept._with(cancelled=cancelled),
-                mdp._with(pairs=mdp.pairs._with(payments=payments)),
-            )
-        return mdp._with(facts=kept)
+        terms = jnp.maximum(mdp.facts.terms, self.facts.terms) + 1
+        fault = jnp.maximum(mdp.facts.fault, self.facts.fault)
+        return mdp._with(facts=mdp.facts._with(fault=fault, terms=terms))
 
     def require(self, condition: Any, message: str) -> "MDP":
         """Check a problem's parameters: raise `ValueError(message)` unless `condition` holds.

@@ -1,14 +1,16 @@
 """The floating-point type of a model, and what that type cannot hold."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdp.models.arrays import working_dtype
+from jaxdp.models.arrays import cast_floats, working_dtype
+
+T = TypeVar("T")
 
 #: Others lack float64, or emulate it with fewer digits than the bounds count on.
 _TRUE_FLOAT64 = ("cpu", "gpu", "cuda", "rocm")
@@ -38,6 +40,12 @@ def check_usable(dtype: np.dtype) -> None:
             "or build the model again"
         )
     warnings.warn(f"{BUILT_IN_FLOAT32} for answers in float64", stacklevel=4)
+
+
+def narrowed(tree: T) -> T:
+    """A float64 model's parts, in float32."""
+    host = jax.device_get(tree)
+    return cast_floats(jax.tree.map(lambda x: before_narrowing(x, np.float32), host), np.float32)
 
 
 def without_underflow(amounts: Any, dtype: Any) -> Array:

@@ -95,7 +95,9 @@ def _root_jvp(apply: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
     def response(x: Array, b: Array) -> Array:
         slope = jax.linearize(functools.partial(apply, constants), x)[1]
-        return lax.custom_linear_solve(lambda t: t - slope(t), b, solve_or_nan, solve_or_nan)
+        # Older JAX raises if only the solver's own constants vary; this makes the system's vary.
+        one = 1 + 0 * _change_only(x[0]) if _SCANS_DROP_RULES else 1
+        return lax.custom_linear_solve(lambda t: one * t - slope(t), b, solve_or_nan, solve_or_nan)
 
     if _SCANS_DROP_RULES:
         x += response(x, _change_only(apply(constants, x) - x))

@@ -60,11 +60,10 @@ finally:
 
 CAUGHT = """
 try:
-    solution = solve(ring())
+    solve(ring(), max_steps=2)  # Compiles.
     interrupt()
-    solution.values.block_until_ready()
+    np.asarray(solve(ring()).values)
 except KeyboardInterrupt:
-    del solution
     log.write("caught ")
 sys.exit(7)
 """
