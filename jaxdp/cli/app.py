@@ -4,8 +4,9 @@ import atexit
 import contextlib
 import gc
 import inspect
+import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,18 +14,19 @@ import jax
 import typer
 from typer import Argument, Option
 
-from jaxdp import MDP, Solution, SolveError
+from jaxdp import SolveError
 from jaxdp.backend.disk_cache import enable_cache
-from jaxdp.backend.interruption import interruptibly
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
-from jaxdp.cli import settings
-from jaxdp.cli.catalogue import BUILT_IN, FileOptions, Problem, find_problem
+from jaxdp.cli import options, settings
+from jaxdp.cli.catalogue import FileOptions, find_problem
+from jaxdp.cli.describing import describe_problem, list_problems
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
+from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
+from jaxdp.cli.sensitivity import run_sensitivity
 from jaxdp.cli.solving import run_solve
 from jaxdp.io.sheets import TABLE_SUFFIXES, check_output
-from jaxdp.models.names import defaults_of
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -35,23 +37,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_PROBLEMS = f"{', '.join(BUILT_IN)}, gridworld, FILE.py:FUNCTION, or a table of transitions."
-ProblemName = Annotated[str, Argument(metavar="PROBLEM", help=_PROBLEMS, show_default=False)]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Fix a parameter; repeatable.")
-]
-Discount = Annotated[float | None, Option(help="The same as --set discount=...")]
-Cells = Annotated[Path | None, Option(help="The map of the problem gridworld.")]
-Method = Annotated[str, Option(help=f"{', '.join(settings.METHODS)}.")]
-Tol = Annotated[float | None, Option(help="The error bound to reach; by default 1e-6.")]
-Temperature = Annotated[float | None, Option(help="Regularise by entropy: logit choice.")]
-Horizon = Annotated[int | None, Option(min=1, help="Solve for this many steps.")]
-Average = Annotated[bool, Option("--average", help="Maximise the long-run reward a step.")]
-Start = Annotated[
-    str | None, Option(metavar="STATE", help="The first state's labels, as in 10,10.")
-]
-Picture = Annotated[Path | None, Option("--plot", help="Draw to a .png, .svg, .pdf or .jpg file.")]
-Float32 = Annotated[bool, Option("--float32", help="Compute in single precision.")]
+
+@contextlib.contextmanager
+def _notices() -> Iterator[None]:
+    """Print what the readers say about a file, each thing once."""
+    logger, handler, said = logging.getLogger("jaxdp"), logging.StreamHandler(sys.stderr), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count
+
+    handler.addFilter(is_new)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextlib.contextmanager
@@ -63,7 +68,7 @@ def _running(float32: bool) -> Iterator[None]:
         return typer.Exit(status)
 
     try:
-        with jax.enable_x64(not float32):
+        with jax.enable_x64(not float32), _notices():
             yield
     except SolveError as error:
         raise stop(error, FAILED) from None
@@ -84,72 +89,92 @@ def _running(float32: bool) -> Iterator[None]:
         ) from None
 
 
-class _InterruptibleSolver(settings.Solver):
-    """Ctrl-C ends it even while it compiles."""
+def _question(
+    name: options.ProblemName,
+    set_: options.Settings = None,
+    discount: options.Discount = None,
+    start: options.Start = None,
+    method: options.Method = "default",
+    tol: options.Tol = None,
+    temperature: options.Temperature = None,
+    horizon: options.Horizon = None,
+    average: options.Average = False,
+    cells: options.Cells = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    terminal: options.Terminal = None,
+    rewards: options.Rewards = None,
+    normalize: options.Normalize = False,
+) -> Question:
+    files = FileOptions(cells, sheet, encoding, tuple(terminal or ()), rewards, normalize)
+    problem = find_problem(name, files)
+    texts = [*(set_ or []), *([] if discount is None else [f"discount={discount}"])]
+    solver = settings.Solver(method, tol, temperature, horizon, average, problem.averaged)
+    fixed = settings.read_settings(texts, problem.build, files)
+    return Question(name, problem, fixed, solver, start, files)
 
-    def __call__(self, mdp: MDP) -> Solution:
-        return interruptibly(super().__call__, mdp)
+
+def _command(function: Callable[..., None]) -> Callable[..., None]:
+    """Make `function(question, ...)` a command, with `_question`'s options before its own."""
+    shared = inspect.signature(_question).parameters
+    own = list(inspect.signature(function).parameters.values())[1:]
+
+    def command(float32: options.Float32 = False, **given: Any) -> None:
+        with _running(float32):
+            question = _question(**{name: given.pop(name) for name in shared})
+            _check_outputs(question, given, to_store=function.__name__ == "sweep")
+            function(question, **given)
+
+    precision = inspect.signature(command).parameters["float32"]
+    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*shared.values(), precision, *own)]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {x.name: x.annotation for x in parameters}
+    return app.command(function.__name__, help=function.__doc__)(command)
 
 
-def _read_problem(
-    name: str, cells: Path | None, texts: list[str] | None, discount: float | None
-) -> tuple[Problem, dict[str, Any]]:
-    problem = find_problem(name, FileOptions(cells))
-    texts = [*(texts or []), *([] if discount is None else [f"discount={discount}"])]
-    return problem, settings.read_settings(texts, problem.build)
-
-
-def _check_outputs(
-    inputs: list[Path | None], out: Path | None, picture: Path | None, *more: str
-) -> None:
-    for path, suffixes in ((out, (*TABLE_SUFFIXES, *more)), (picture, PICTURE_SUFFIXES)):
+def _check_outputs(question: Question, given: dict[str, Any], to_store: bool) -> None:
+    """Refuse now what could not be written later, or would replace an input."""
+    named = [given.get(key) for key in ("scenarios", "baseline", "initial_policy")]
+    inputs = [Path(path) for path in (*question.problem.sources, *named) if path]
+    tables = (*TABLE_SUFFIXES, ".zarr") if to_store else TABLE_SUFFIXES
+    for path, suffixes in ((given["out"], tables), (given["picture"], PICTURE_SUFFIXES)):
         if path is not None:
             check_output(path, suffixes)
-            if path.exists() and any(given and path.samefile(given) for given in inputs):
+            if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
                 raise ValueError(f"{path} is also an input; choose another name for the output")
 
 
-@app.command()
+@_command
 def solve(
-    name: ProblemName,
-    set_: Settings = None,
-    discount: Discount = None,
-    cells: Cells = None,
-    method: Method = "default",
-    tol: Tol = None,
-    temperature: Temperature = None,
-    horizon: Horizon = None,
-    average: Average = False,
+    question: Question,
+    baseline: options.Baseline = None,
     uniform: Annotated[
         bool, Option("--uniform", help="Evaluate the policy that picks at random.")
     ] = False,
-    show: Annotated[
-        str | None, Option(metavar="STEPS", help="Print these iterates, as in 1,2,10.")
+    initial_policy: Annotated[
+        str | None, Option(metavar="ACTION|FILE", help="The policy to start improving from.")
     ] = None,
-    start: Start = None,
+    show: Annotated[
+        str | None, Option(metavar="STEPS", help="Print these iterates, as in 1,2,10; or all.")
+    ] = None,
     out: Annotated[Path | None, Option(help="Save the policy: .csv, .tsv or .xlsx.")] = None,
-    picture: Picture = None,
-    float32: Float32 = False,
+    picture: options.Picture = None,
 ) -> None:
     """Solve one model, and print its policy, values and error bound."""
-    with _running(float32):
-        problem, fixed = _read_problem(name, cells, set_, discount)
-        _check_outputs(list(problem.sources), out, picture)
-        run_solve(
-            problem,
-            fixed,
-            _InterruptibleSolver(method, tol, temperature, horizon, average, problem.averaged),
-            uniform=uniform,
-            show=[] if show is None else settings.read_steps(show),
-            start=start,
-            out=out,
-            picture=picture,
-        )
+    run_solve(
+        question,
+        uniform=uniform,
+        show=show,
+        initial_policy=initial_policy,
+        baseline=baseline,
+        out=out,
+        picture=picture,
+    )
 
 
-@app.command()
+@_command
 def sweep(
-    name: ProblemName,
+    question: Question,
     grid: Annotated[
         list[str] | None,
         Option(metavar="NAME=VALUES", help="start:stop:count, or a list; repeatable."),
@@ -160,60 +185,61 @@ def sweep(
     static: Annotated[
         list[str] | None, Option(metavar="NAME", help="A size of your own function; repeatable.")
     ] = None,
-    set_: Settings = None,
-    discount: Discount = None,
-    cells: Cells = None,
-    method: Method = "default",
-    tol: Tol = None,
-    temperature: Temperature = None,
-    horizon: Horizon = None,
-    average: Average = False,
-    baseline: Annotated[
-        Path | None, Option(help="A policy saved by solve --out; adds its loss.")
-    ] = None,
-    start: Start = None,
+    baseline: options.Baseline = None,
     out: Annotated[
         Path | None, Option(help=".csv, .tsv, .xlsx or .zarr; by default, print.")
     ] = None,
-    picture: Picture = None,
+    picture: options.Picture = None,
     store: Annotated[Path | None, Option(help="Keep finished chunks in this Zarr store.")] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
-    float32: Float32 = False,
 ) -> None:
     """Solve a model for many parameter values, and write a row for each."""
-    with _running(float32):
-        # pandas and xarray load slowly, and `solve` does not need them.
-        from jaxdp.cli.sweeping import read_shard, run_sweep
+    # pandas and xarray load slowly, and `solve` does not need them.
+    from jaxdp.cli.sweeping import read_shard, run_sweep
 
-        problem, fixed = _read_problem(name, cells, set_, discount)
-        _check_outputs([*problem.sources, scenarios, baseline], out, picture, ".zarr")
-        all_solved = run_sweep(
-            problem,
-            fixed,
-            settings.Solver(method, tol, temperature, horizon, average, problem.averaged),
-            grid=settings.read_ranges(grid or [], problem.build),
-            scenarios=scenarios,
-            static=static or [],
-            baseline=baseline,
-            start=start,
-            out=out,
-            picture=picture,
-            store=store,
-            shard=read_shard(shard),
-        )
+    all_solved = run_sweep(
+        question,
+        grid=settings.read_ranges(grid or [], question.problem.build),
+        scenarios=scenarios,
+        static=static or [],
+        baseline=baseline,
+        out=out,
+        picture=picture,
+        store=store,
+        shard=read_shard(shard),
+    )
     if not all_solved:
         raise typer.Exit(FAILED)
 
 
+@_command
+def breakpoints(
+    question: Question,
+    along: Annotated[str, Option(metavar="NAME=LOW:HIGH", help="The parameter, and its range.")],
+    out: options.Table = None,
+    picture: options.Picture = None,
+) -> None:
+    """Find the values of one parameter at which the best policy changes."""
+    from jaxdp.cli.breakpoints import run_breakpoints
+
+    run_breakpoints(question, settings.read_range(along, question.problem.build), out, picture)
+
+
+@_command
+def sensitivity(
+    question: Question, out: options.Table = None, picture: options.Picture = None
+) -> None:
+    """Rank the parameters by their effect on the value of the start."""
+    run_sensitivity(question, out, picture)
+
+
 @app.command()
-def problems() -> None:
-    """List the built-in problems, with their parameters and defaults."""
-    for name, problem in BUILT_IN.items():
-        summary = " ".join((inspect.getdoc(problem.build) or "").split("\n\n")[0].split())
-        defaults = (
-            f"{key}={value}".replace(" ", "") for key, value in defaults_of(problem.build).items()
-        )
-        print(f"{name}\n  {summary}\n  {' '.join(defaults)}\n")
+def problems(
+    name: Annotated[str | None, Argument(metavar="[NAME]", show_default=False)] = None,
+) -> None:
+    """List the built-in problems, or say what one's parameters mean."""
+    with _running(float32=False):
+        print(list_problems() if name is None else describe_problem(name))
 
 
 def main() -> None:

@@ -3,14 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxdp
-from jaxdp.io import cells
+from jaxdp.batch.keywords import declared_static
+from jaxdp.cli.catalogue import FileOptions
+from jaxdp.io import cells, read_histograms
 from jaxdp.io.scenarios import default_for
-from jaxdp.models.names import defaults_of, find_name, unknown_name
+from jaxdp.io.sheets import READABLE_SUFFIXES
+from jaxdp.models.names import defaults_of, find_name, split_key, unknown_name
 
 METHODS = {
     "default": jaxdp.InexactPolicyIteration(),
@@ -58,10 +62,16 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def read_settings(texts: Iterable[str], build: Any) -> dict[str, Any]:
-    """`price=8`, `requests=3,4` or `routes=(0,1),(1,2)`."""
+def read_settings(texts: Iterable[str], build: Any, files: FileOptions) -> dict[str, Any]:
+    """`price=8`, `requests=3,4`, `routes=(0,1),(1,2)`, or `request_pmf=days.csv`."""
 
     def read(text: str, default: Any) -> Any:
+        if (
+            not isinstance(default, str | int | float)
+            and Path(text).suffix.lower() in READABLE_SUFFIXES
+        ):
+            histograms = read_histograms(text, sheet=files.sheet, encoding=files.encoding)
+            return histograms[0] if len(histograms) == 1 else histograms
         several = not isinstance(default, str) and len(_items(text)) > 1
         if several and isinstance(default, int | float):
             raise ValueError(f"{text!r} could be one number or several; write 8.5, 1000 or (8,5)")
@@ -70,7 +80,7 @@ def read_settings(texts: Iterable[str], build: Any) -> dict[str, Any]:
     return _assignments("--set", texts, build, read)
 
 
-def read_ranges(texts: Iterable[str], build: Any) -> dict[str, Any]:
+def read_ranges(texts: Iterable[str], build: Any, option: str = "--grid") -> dict[str, Any]:
     """`price=8,10,12`, `requests=(3,4),(2,2)`, or `move_cost=0:4:5` for start:stop:count."""
 
     def read(text: str, default: Any) -> Any:
@@ -95,12 +105,36 @@ def read_ranges(texts: Iterable[str], build: Any) -> dict[str, Any]:
         whole = not isinstance(default, float) and digits > 0 and not (points % 1).any()
         return points.astype(int) if whole else points
 
-    return _assignments("--grid", texts, build, read)
+    return _assignments(option, texts, build, read)
 
 
-def read_steps(text: str) -> list[int]:
+class Range(NamedTuple):
+    name: str
+    low: float
+    high: float
+    #: Evenly spaced, the ends included.
+    points: int = 257
+
+
+def read_range(text: str, build: Any) -> Range:
+    """`move_cost=0:4`, or `move_cost=0:4:1000` to start from so many points."""
+    typed = text if text.count(":") != 1 else f"{text}:{Range._field_defaults['points']}"
+    if typed.count(":") != 2:
+        raise ValueError(f"--along takes NAME=LOW:HIGH, such as move_cost=0:4, not {text!r}")
+    ((name, points),) = read_ranges([typed], build, "--along").items()
+    if split_key(name)[0] in (declared_static(build) or ()) or not isinstance(points, np.ndarray):
+        raise ValueError(f"{name} does not vary smoothly; use jaxdp sweep --grid")
+    if points[0] == points[-1]:
+        raise ValueError("--along needs two different ends")
+    return Range(name, float(points.min()), float(points.max()), len(points))
+
+
+def read_steps(text: str) -> list[int] | None:
+    """None stands for `all`."""
+    if text.strip().lower() == "all":
+        return None
     if not all(item.strip().isdecimal() and len(item) < 10 for item in text.split(",")):
-        raise ValueError(f"--show takes step numbers such as 1,2,10, not {text!r}")
+        raise ValueError(f"--show takes step numbers such as 1,2,10, or all, not {text!r}")
     return [int(item) for item in text.split(",")]
 
 
@@ -128,11 +162,18 @@ class Solver:
             raise unknown_name("method", self.method_name, METHODS)
         return METHODS[names[0]]
 
-    def __call__(self, mdp: jaxdp.MDP) -> jaxdp.Solution:
+    def is_average(self, mdp: jaxdp.MDP) -> bool:
+        by_default = mdp.discount is None and self.average_if_no_discount
+        return self.horizon is None and (self.average or by_default)
+
+    def __call__(
+        self, mdp: jaxdp.MDP, initial_values: Any = None, initial_policy: Any = None
+    ) -> jaxdp.Solution:
         options: dict[str, Any] = {"tol": self.tol, "temperature": self.temperature}
         if self.horizon is not None:
             return jaxdp.solve_finite(mdp, self.horizon, **options)
-        if self.average or (mdp.discount is None and self.average_if_no_discount):
+        options |= {"initial_values": initial_values, "initial_policy": initial_policy}
+        if self.is_average(mdp):
             return jaxdp.solve_average(mdp, self.method, **options)
         if mdp.discount is None:
             raise ValueError("this model has no discount; give --discount, or --average")

@@ -14,13 +14,14 @@ from jaxdp.batch.job import RESERVED, Recipe
 from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
-from jaxdp.cli.catalogue import Problem
-from jaxdp.cli.figures import Figures
+from jaxdp.cli import tables
+from jaxdp.cli.figures import Figures, start_actions
 from jaxdp.cli.pictures import save_picture
-from jaxdp.cli.report import aligned, in_one_line
-from jaxdp.cli.settings import Solver
+from jaxdp.cli.question import Question
+from jaxdp.cli.report import in_one_line
+from jaxdp.cli.wording import Legend
 from jaxdp.io import read_scenarios
-from jaxdp.io.sheets import check_rows, write_csv, write_table
+from jaxdp.io.sheets import check_rows
 from jaxdp.models.arrays import working_dtype
 from jaxdp.models.fingerprint import digest_of
 
@@ -28,7 +29,8 @@ from jaxdp.models.fingerprint import digest_of
 _RESUMABLE = 1000
 #: Building a failed scenario again names its fault; later ones get their status's advice.
 _EXPLAINED = 1000
-_PRINTED = 40
+#: The columns that change their sign where the problem was given in costs, and their names then.
+_AS_COSTS = {"start_value": "start_value", "reward": "cost", "gain": "average_cost"}
 
 
 def read_shard(text: str | None) -> tuple[int, int] | None:
@@ -41,15 +43,12 @@ def read_shard(text: str | None) -> tuple[int, int] | None:
 
 
 def run_sweep(
-    problem: Problem,
-    fixed: dict[str, Any],
-    solver: Solver,
+    question: Question,
     *,
     grid: dict[str, Any],
     scenarios: Path | None,
     static: list[str],
     baseline: Path | None,
-    start: str | None,
     out: Path | None,
     picture: Path | None,
     store: Path | None,
@@ -63,42 +62,38 @@ def run_sweep(
         raise ValueError("--out is a Zarr store already, so leave out --store")
     if shard and not (to_zarr or store):
         raise ValueError("shards share a store: give --out FILE.zarr, or --store")
-    frame = None if scenarios is None else read_scenarios(scenarios, problem.build)
-    plan = Plan(problem.build, grid, frame, fixed, static)
+    build, files, frame = question.problem.build, question.files, None
+    if scenarios is not None:
+        frame = read_scenarios(scenarios, build, sheet=files.sheet, encoding=files.encoding)
+    plan = Plan(build, grid, frame, question.fixed, static)
     if out:
         check_rows(out, plan.size)
-    figures = Figures(problem, solver, plan, start, baseline)
     scratch = None
     if out and not (to_zarr or store) and plan.size >= _RESUMABLE:
-        files = [path for path in (scenarios, baseline, *problem.sources) if path]
-        request = digest_of(
-            repr((fixed, solver, start, working_dtype().name, list(grid))),
-            *(np.fromfile(path, np.uint8) for path in files),
-            *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
-        )
-        scratch = out.with_name(f"{out.name}.{request[:8]}.unfinished")
+        scratch = _scratch_store(out, question, grid, [scenarios, baseline])
 
-    recipe = Recipe(problem.build, solver, figures, ("value", "action") if to_zarr else ())
-    results, statuses = Sweep(recipe, plan).results(
-        out if to_zarr else store or scratch, shard, None
-    )
+    figures = Figures(question, plan, baseline)
+    sweep = Sweep(Recipe(build, question.solver, figures, ("value", "action") * to_zarr), plan)
+    results, statuses = sweep.results(out if to_zarr else store or scratch, shard, None)
     if waiting := int((statuses == Status.NOT_RUN).sum()):
         print(f"This shard is done; scenarios left for the others: {waiting:,}.", file=sys.stderr)
         return not (statuses > 0).any()
 
-    names = [str(name) for name in results if name not in RESERVED or name == "gain"]
-    names.sort(
-        key=lambda name: (name not in ("reward", "start_value"), name == "baseline_loss", name)
+    legend = question.legend("gain" in results)
+    found = _figures(sweep, results, legend)
+    table = _table(plan, results, found, {} if frame is None else frame.attrs["carried"])
+    answers = tables.Answers(
+        table,
+        _meanings(found, legend, figures.loss_is_worst),
+        figures.describe_start(list(sweep.jobs.values())),
+        [column.key for column in plan.columns],
     )
-    table = _table(plan, results, names)
-    if out is None:
-        _print(table)
-    elif not to_zarr:
-        write_table(out, table)
+    if to_zarr:
+        tables.explain(answers)
+    else:
+        tables.give(question, answers, out)
     if picture:
-        keys = [column.key for column in plan.columns]
-        shown = [name for name in names if name != "gain"]
-        save_picture(picture, lambda plot: plot.sweep(pd.DataFrame(table), shown, keys))
+        _draw(picture, plan, table, found)
     if scratch:
         shutil.rmtree(scratch)
 
@@ -114,39 +109,94 @@ def run_sweep(
     return not len(failed)
 
 
-def _table(plan: Plan, results: Any, names: list[str]) -> dict[str, list[Any]]:
+def _scratch_store(
+    out: Path, question: Question, grid: dict[str, Any], inputs: list[Path | None]
+) -> Path:
+    """A name beside `out` that the same command finds again."""
+    request = digest_of(
+        repr((question.fixed, question.solver, question.start, working_dtype().name, list(grid))),
+        *(np.fromfile(path, np.uint8) for path in (*inputs, *question.problem.sources) if path),
+        *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
+    )
+    return out.with_name(f"{out.name}.{request[:8]}.unfinished")
+
+
+def _figures(sweep: Sweep, results: Any, legend: Legend) -> dict[str, list[Any]]:
+    """The columns of results, in their order: the start's, the long run's, the baseline's."""
+    groups = sweep.plan.group_of(np.arange(sweep.plan.size)).tolist()
+    names = [sweep.jobs[group].action_names for group in groups]
+    found: dict[str, Any] = {"start_value": None, "start_action": start_actions(results, names)}
+    keys = [key for key in results if key == "gain" or key not in RESERVED]
+    for key in sorted(keys, key=lambda key: (key.startswith("baseline_"), key != "reward", key)):
+        column = results[key].to_numpy().ravel()
+        if legend.costs and key in _AS_COSTS:
+            key, column = _AS_COSTS[key], 0 - column
+        if key == "baseline_states_differing":
+            found[key] = [int(x) if x == x else x for x in column.tolist()]
+        elif not key.startswith("start_action"):
+            found[key] = column.tolist()
+    return found
+
+
+def _meanings(found: dict[str, Any], legend: Legend, loss_is_worst: bool) -> dict[str, str]:
+    known = {"start_value": f"from the start, {legend.value}", "start_action": legend.action}
+    known |= dict.fromkeys(["gain", "average_cost"], "the same as start_value")
+    known |= legend.baseline(
+        "from the state where that is most" if loss_is_worst else "from the start"
+    )
+    meanings = {name: known.get(name) or legend.long_run(name) for name in found}
+    return {"error_bound": "start_value is within this of the truth"} | meanings
+
+
+def _table(
+    plan: Plan, results: Any, found: dict[str, list[Any]], carried: dict[str, list[Any]]
+) -> dict[str, list[Any]]:
     places = np.unravel_index(np.arange(plan.size), plan.shape)
     statuses = results["status"].to_numpy().ravel()
     table: dict[str, list[Any]] = {}
-    if plan.index is not None and plan.index.name == "name":
-        table["name"] = plan.index.to_numpy()[places[0]].tolist()
+    if _is_named(plan):
+        table["name"] = np.asarray(plan.index)[places[0]].tolist()
     for column in plan.columns:
         values = column.values
         listed = values if values.ndim == 1 and values.dtype != object else plain_labels(values)
         table[column.key] = listed[places[column.axis]].tolist()
     words = {status.value: status.name.lower() for status in Status}
     table["status"] = [words[status] for status in statuses.tolist()]
-    table |= {name: results[name].to_numpy().ravel().tolist() for name in ["error_bound", *names]}
+    table |= {"error_bound": results["error_bound"].to_numpy().ravel().tolist()} | found
 
     table["cause"] = [""] * plan.size
     for count, row in enumerate(np.flatnonzero(statuses).tolist()):
         status = Status(statuses[row])
         cause = cause_of(plan, row, status) if count < _EXPLAINED else status.advice
-        if status is Status.NAN_MEASURE and np.isnan(table[names[0]][row]):
-            cause = "the long run needs a --start that is one of this scenario's states"
-        elif (
-            status is Status.NAN_MEASURE
-            and "baseline_loss" in table
-            and np.isnan(table["baseline_loss"][row])
-        ):
-            cause = "the baseline does not fit this scenario's states and actions, or never ends"
+        if status is Status.NAN_MEASURE:
+            cause = _missing_figure(next((k for k, x in found.items() if x[row] != x[row]), ""))
         table["cause"][row] = in_one_line(cause)
+    for header, cells in carried.items():
+        while header.casefold() in map(str.casefold, table):
+            header += " (given)"
+        table[header] = [cells[row] for row in places[0].tolist()]
     return table
 
 
-def _print(table: dict[str, list[Any]]) -> None:
-    """All of it as CSV, unless it is short and for a terminal."""
-    if sys.stdout.isatty() and len(table["status"]) <= _PRINTED:
-        print(aligned([list(table), *zip(*table.values(), strict=True)]))
-    else:
-        write_csv(sys.stdout, table)
+def _missing_figure(name: str) -> str:
+    """Why a scenario that was solved lacks this figure."""
+    if name == "start_value":
+        return "--start is not one of this scenario's states"
+    if name == "baseline_loss":
+        return "the baseline does not fit this scenario's states and actions, or never ends"
+    return "the policy mixes too slowly for its long-run figures to be proved, or a metric is NaN"
+
+
+def _is_named(plan: Plan) -> bool:
+    return plan.index is not None and plan.index.name == "name"
+
+
+def _draw(path: Path, plan: Plan, table: dict[str, list[Any]], found: dict[str, Any]) -> None:
+    over = [column.key for column in plan.columns]
+    if _is_named(plan) and len(plan.shape) <= 2:
+        over = ["name", *plan.dims[1:]]
+    repeats = ("gain", "average_cost", "baseline_states_differing")
+    shown = [name for name in found if name not in repeats]
+    frame = pd.DataFrame({name: table[name] for name in (*over, *shown)})
+    frame["start_action"] = frame["start_action"].mask(frame["start_action"] == "").infer_objects()
+    save_picture(path, lambda plot: plot.sweep(frame, shown, over))

@@ -7,42 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from typer.testing import CliRunner
 
-from jaxdp.cli import app, settings, sweeping
+from jaxdp.cli import settings, sweeping
 from jaxdp.problems import car_rental
 from tests import oracles
-
-SMALL = "--set max_cars=4 --set max_move=2"
-MODEL = """
-import numpy as np, jaxdp
-
-def coin(prize=1.0, discount=0.5):
-    return jaxdp.MDP(np.full((2, 1, 2), 0.5), prize * np.array([0, 1]), discount)
-
-def shop(order="ab", low=0, size=2):
-    rewards = np.tile([float(name == "a") for name in order], (size, 1))
-    labels = {"states": {"stock": low + np.arange(size)}, "actions": list(order)}
-    return jaxdp.MDP(np.full((size, 2, size), 1 / size), rewards, 0.5, **labels)
-"""
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    return tmp_path
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def small(**options):
-    P, R = oracles.car_rental_tensor(4, 2, **options)
-    return P, R, *oracles.optimal_values(P, R, 0.9)
+from tests.cli.running import MODEL, SMALL, daily_reward, run, small
 
 
 def test_solve_prints_the_car_rental(folder):
@@ -62,20 +31,22 @@ def test_a_grid_sweep_writes_a_row_for_each_variant(folder):
         "--grid Price=8,10,12 --out o.csv --plot o.svg"
     )
     table = pd.read_csv("o.csv")
-    assert ",".join(table) == "move_cost,price,status,error_bound,reward,lost,moved,rented,cause"
+    assert ",".join(table) == (
+        "move_cost,price,status,error_bound,start_value,start_action,reward,lost,moved,rented,cause"
+    )
     assert table[["move_cost", "price"]].values.tolist() == [
         [c, p] for c in range(5) for p in (8, 10, 12)
     ]
-    P, R, _, policy = small(move_cost=1, price=12)
-    chosen = np.arange(25), policy
-    assert table.reward[5] == pytest.approx((oracles.limit_matrix(P[chosen]) @ R[chosen])[0])
+    P, R, values, policy = small(move_cost=1, price=12)
+    assert table.start_value[5] == pytest.approx(values[0])
+    assert table.reward[5] == pytest.approx(daily_reward(P, R, policy))
     assert (folder / "o.svg").exists()
 
 
 def test_scenarios_with_a_baseline_and_a_failure(folder):
     run(f"solve car-rental {SMALL} --out today.xlsx")
     (folder / "plan.csv").write_text(
-        "Plan\nName;Move Cost;requests[0]\n=same;2;3\ncheap;0,5;1\nbad;2;-1\n"
+        "Plan\nName;Move Cost;requests[0];Status\n=same;2;3;old\ncheap;0,5;1;new\nbad;2;-1;\n"
     )
     result = run(
         f"sweep car-rental {SMALL} --scenarios plan.csv --baseline today.xlsx --out o.xlsx", 1
@@ -85,7 +56,14 @@ def test_scenarios_with_a_baseline_and_a_failure(folder):
     assert table["name"].tolist() == ["=same", "cheap", "bad"]
     assert table.status.tolist() == ["converged", "converged", "invalid_parameter"]
     assert "requests must be" in table.cause[2]
-    P, R, best, _ = small(move_cost=0.5, requests=(1, 4))
+    assert table["Status (given)"][:2].tolist() == ["old", "new"]
+    about = pd.read_excel("o.xlsx", "About", header=None, index_col=0, engine="openpyxl")[1]
+    assert (about["Problem"], about["max_cars"], about["price"]) == ("car-rental", 4, 10)
+    assert about["Start"] == "lot_1 = 0, lot_2 = 0"
+    P, R, best, policy = small(move_cost=0.5, requests=(1, 4))
+    daily = [daily_reward(P, R, chosen) for chosen in (policy, small()[3])]
+    assert table.baseline_loss_per_step[1] == pytest.approx(daily[0] - daily[1])
+    assert table.baseline_states_differing[:2].tolist() == [0, (policy != small()[3]).sum()]
     loss = (best - oracles.policy_values(P, R, 0.9, small()[3])).max()
     np.testing.assert_allclose(table.baseline_loss, [0, loss, np.nan], atol=3e-6)
 
@@ -104,7 +82,7 @@ def test_a_grid_from_a_file(folder):
     options = "gridworld --cells map.txt --set slip=0.2"
     assert "Start: V(2, 0) = 0.7053" in run(f"solve {options} --set step_reward=-0.04").stdout
     rows = run(f"sweep {options} --grid step_reward=-0.04,1", 1).stdout.splitlines()
-    assert rows[0] == "step_reward,status,error_bound,start_value,cause"
+    assert rows[0] == "step_reward,status,error_bound,start_value,start_action,cause"
     assert ",0.7053082" in rows[1]
     assert rows[2].startswith("1.0,unbounded")
 
@@ -167,6 +145,11 @@ def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
         ("solve car-rental --plot nowhere/o.png", "folder is missing"),
         ("solve gridworld", "--cells FILE"),
         ("solve missing.csv", "No such file or directory: missing.csv"),
+        ("solve car-rental --initial-policy 9", "takes a file or an action"),
+        ("solve car-rental --show all --method value", "only policy iteration has a last step"),
+        ("breakpoints car-rental --along move_cost=2", "NAME=LOW:HIGH"),
+        ("breakpoints car-rental --along max_move=1:5", "use jaxdp sweep"),
+        ("problems car-rentl", "did you mean 'car-rental'"),
         ("sweep car-rental", "give --grid"),
         ("sweep car-rental --grid price=1:2", "start:stop:count"),
         ("sweep car-rental --grid price=1:2:0.5", "the count must be"),

@@ -1,0 +1,48 @@
+"""What every command is asked about: a problem, its fixed parameters, a criterion and a start."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdp import MDP
+from jaxdp.batch.keywords import keywords_for
+from jaxdp.cli.catalogue import FileOptions, Problem
+from jaxdp.cli.settings import Solver
+from jaxdp.cli.wording import Legend
+from jaxdp.io import read_policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    #: As it was typed.
+    name: str
+    problem: Problem
+    fixed: dict[str, Any]
+    solver: Solver
+    #: The text of `--start`.
+    start: str | None
+    files: FileOptions
+
+    def model(self, changes: dict[str, Any] | None = None) -> MDP:
+        build = self.problem.build
+        mdp = build(**keywords_for(build, self.fixed | (changes or {})))
+        if not isinstance(mdp, MDP):
+            raise ValueError(f"the function must return a jaxdp.MDP, not {type(mdp).__name__}")
+        return mdp
+
+    def start_in(self, mdp: MDP) -> tuple[int, ...]:
+        return self.problem.start_of(mdp, self.start)
+
+    def policy_from(self, path: Path, mdp: MDP) -> np.ndarray:
+        return read_policy(path, mdp, sheet=self.files.sheet, encoding=self.files.encoding)
+
+    def legend(self, average: bool) -> Legend:
+        problem, solver = self.problem, self.solver
+        return Legend(problem.terms, problem.costs, average, solver.horizon, solver.temperature)
+
+    @property
+    def sign(self) -> int:
+        """What rewards and values are multiplied by to be shown."""
+        return -1 if self.problem.costs else 1

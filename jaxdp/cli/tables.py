@@ -1,0 +1,70 @@
+"""Giving a table of answers, with what its columns mean."""
+
+import importlib.metadata
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxdp.cli.question import Question
+from jaxdp.cli.report import aligned
+from jaxdp.cli.wording import shown
+from jaxdp.io.sheets import write_csv, write_table
+from jaxdp.models.arrays import working_dtype
+from jaxdp.models.names import defaults_of
+
+#: A terminal is shown a longer table as CSV.
+_ALIGNED_ROWS = 60
+
+
+class Answers(NamedTuple):
+    columns: dict[str, list[Any]]
+    #: What the columns that need it mean.
+    meanings: dict[str, str]
+    start: str
+    #: The parameters that are not fixed.
+    varied: list[str]
+
+
+def give(question: Question, answers: Answers, out: Path | None) -> None:
+    """To the file or to standard output. Its explanation goes to standard error."""
+    table = answers.columns
+    if out is not None:
+        write_table(out, table, about=_about(question, answers))
+    elif sys.stdout.isatty() and len(next(iter(table.values()))) <= _ALIGNED_ROWS:
+        print(aligned([list(table), *zip(*table.values(), strict=True)]), end="\n\n")
+    else:
+        write_csv(sys.stdout, table)
+    explain(answers)
+
+
+def explain(answers: Answers) -> None:
+    sys.stdout.flush()
+    for name, meaning in {"start": answers.start, **answers.meanings}.items():
+        print(f"{shown(name)}: {shown(meaning)}", file=sys.stderr)
+
+
+def _about(question: Question, answers: Answers) -> list[list[Any]]:
+    """A workbook's record of what was solved."""
+    build, solver = question.problem.build, question.solver
+    parameters = {
+        k: x for k, x in (defaults_of(build) | question.fixed).items() if k not in answers.varied
+    }
+    options = {"horizon": solver.horizon, "temperature": solver.temperature, "tol": solver.tol}
+    return [
+        ["Problem", question.name],
+        *(["Read from", str(path)] for path in question.problem.sources),
+        ["Start", answers.start],
+        ["Varied", ", ".join(answers.varied)],
+        *([name.capitalize(), x] for name, x in options.items() if x is not None),
+        ["Solved by", f"jaxdp {importlib.metadata.version('jaxdp')}, in {working_dtype()}"],
+        [],
+        ["Fixed parameter", "Value"],
+        *([name, x if isinstance(x, int | float) else _text(x)] for name, x in parameters.items()),
+        [],
+        ["Column", "Meaning"],
+        *map(list, answers.meanings.items()),
+    ]
+
+
+def _text(value: Any) -> str:
+    return "none" if value is None else str(value)[:1000]
