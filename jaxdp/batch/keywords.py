@@ -50,15 +50,37 @@ def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[
 
 
 def keywords_for(build: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Each entry goes into its place in the parameter's given value, or in its default."""
+    """Each entry goes into its place in the parameter's given value, or in its default.
+
+    With neither, the entries are all of it: `pmf[0]` and `pmf[1]` make a pair.
+    """
     check_keys(build, given)
     parameters = inspect.signature(build).parameters
     keywords = {key: value for key, value in given.items() if "[" not in key}
-    for key in (key for key in given if "[" in key):
+    for key in sorted((key for key in given if "[" in key), key=split_key):
         name, path = split_key(key)
         default = parameters[name].default if name in parameters else None
-        keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
+        if name not in given and (default is None or default is inspect.Parameter.empty):
+            keywords[name] = _with_next_entry(keywords.get(name, ()), path, given[key], key)
+        else:
+            keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
     return keywords
+
+
+def _with_next_entry(entries: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
+    """A parameter that has no value yet is made of its entries, which come in order."""
+    if not isinstance(entries, tuple) or path[0] < len(entries) - 1:
+        return _with_entry(entries, path, value, key)
+    if path[0] > len(entries):
+        raise ValueError(
+            f"cannot set {key}: the parameter has no default, so give every entry from 0 on, "
+            "or give it whole as well"
+        )
+    inner = entries[path[0]] if path[0] < len(entries) else ()
+    return (
+        *entries[: path[0]],
+        _with_next_entry(inner, path[1:], value, key) if path[1:] else value,
+    )
 
 
 def _with_entry(whole: Any, path: tuple[int, ...], value: Any, key: str) -> Any:

@@ -4,15 +4,19 @@ import atexit
 import dataclasses
 import functools
 import gc
+import itertools
 import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxdp import io, problems
-from jaxdp.io.policies import find_label
+from jaxdp.io.cells import find_label
 from jaxdp.io.sheets import READABLE_SUFFIXES
+from jaxdp.io.transitions import read_table_model
 from jaxdp.models import MDP
 from jaxdp.models.names import find_name, unknown_name
 from jaxdp.problems.gridworld import is_grid, walls_of
@@ -34,17 +38,37 @@ class Problem:
         """The state that `--start` names, or the problem's own."""
         if given is None:
             return self.start(mdp)
-        labels = [given] if len(mdp.shape) == 1 else given.strip("()[] ").split(",")
-        if len(labels) != len(mdp.shape):
-            raise ValueError(f"--start takes a label for each of {', '.join(mdp.states)}")
-        try:
-            pairs = zip(mdp.states.values(), labels, strict=True)
-            start = tuple(find_label(axis, label.strip()) for axis, label in pairs)
-        except ValueError as error:
-            raise ValueError(f"--start: {error}") from None
+        start = _find_state(mdp, given.strip())
         if is_grid(mdp) and walls_of(mdp)[start]:
             raise ValueError(f"--start: {start} is a wall")
         return start
+
+
+def _find_state(mdp: MDP, text: str) -> tuple[int, ...]:
+    """From a label for each axis, with commas between. A label may itself hold commas."""
+    axes, errors = list(mdp.states.values()), []
+    for typed in dict.fromkeys(
+        [text, text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text]
+    ):
+        parts, found = typed.split(","), set()
+        for cuts in itertools.combinations(range(1, len(parts)), len(axes) - 1):
+            labels = [",".join(parts[i:j]) for i, j in itertools.pairwise((0, *cuts, len(parts)))]
+            # Among numbers, a comma always separates: 1,5 is not 1.5.
+            if any(
+                "," in x and axis.dtype.kind != "U" for axis, x in zip(axes, labels, strict=True)
+            ):
+                continue
+            try:
+                found.add(tuple(map(find_label, axes, map(str.strip, labels))))
+            except ValueError as error:
+                errors.append(error)
+        if len(found) > 1:
+            raise ValueError(f"--start: {text!r} could name several states; rename their labels")
+        if found:
+            return found.pop()
+    if errors:
+        raise ValueError(f"--start: {errors[-1]}")
+    raise ValueError(f"--start takes a label for each of {', '.join(mdp.states)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,23 +99,25 @@ def find_problem(name: str, files: FileOptions) -> Problem:
     known, grid_file = find_name(name, [*BUILT_IN, "gridworld"]), files.cells
     if (known == "gridworld") != (grid_file is not None):
         raise ValueError("a grid from a file takes both: the problem gridworld, and --cells FILE")
-    if grid_file is not None:
-        return _from_grid(grid_file)
-    if known in BUILT_IN:
-        return BUILT_IN[known]
     script, _, function = name.rpartition(":")
-    if script.endswith(".py"):
-        return _from_script(Path(script), function)
-    if Path(name).suffix.lower() in READABLE_SUFFIXES:
-        return _from_table(Path(name))
-    raise unknown_name("problem", name, [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"])
+    if not known and not script.endswith(".py"):
+        if Path(name).suffix.lower() in READABLE_SUFFIXES:
+            return _from_table(Path(name), files)
+        choices = [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"]
+        raise unknown_name("problem", name, choices)
+    for option in ("terminal", "rewards", "normalize"):
+        if getattr(files, option):
+            raise ValueError(f"--{option} is for a table of transitions, which {name} is not")
+    if grid_file is not None:
+        return _from_grid(grid_file, files)
+    return BUILT_IN[known] if known in BUILT_IN else _from_script(Path(script), function)
 
 
-def _from_grid(path: Path) -> Problem:
-    grid = io.read_grid(path)
+def _from_grid(path: Path, files: FileOptions) -> Problem:
+    grid = io.read_grid(path, sheet=files.sheet, encoding=files.encoding)
 
     def gridworld(step_reward: Any = 0.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
-        return problems.gridworld(grid.rewards(step_reward), grid.terminals, slip, discount)
+        return grid.model(step_reward, slip, discount)
 
     if any("." in row for row in grid.cells):
         return Problem(gridworld, lambda mdp: grid.start, (path,))
@@ -113,10 +139,20 @@ def _from_script(path: Path, name: str) -> Problem:
     return Problem(found[name], sources=(path,))
 
 
-def _from_table(path: Path) -> Problem:
-    mdp = io.read_transitions(path)
+def _from_table(path: Path, files: FileOptions) -> Problem:
+    mdp, costs = read_table_model(
+        path,
+        terminal=files.terminal,
+        rewards=files.rewards,
+        normalize=files.normalize,
+        sheet=files.sheet,
+        encoding=files.encoding,
+    )
+    # Among numbered states, the first is often the end.
+    start = (int(np.argmin(np.asarray(mdp.terminal))),)
 
     def table(discount: Any = None) -> MDP:
         return mdp.replace(discount=discount)
 
-    return Problem(table, sources=(path,), averaged=False)
+    sources = (path,) if files.rewards is None else (path, files.rewards)
+    return Problem(table, lambda mdp: start, sources, averaged=False, costs=costs)

@@ -2,6 +2,7 @@
 
 from jaxdp.io.environments import from_gymnasium
 from jaxdp.io.grids import read_grid
+from jaxdp.io.histograms import read_histograms
 from jaxdp.io.libraries import from_mdptoolbox, from_pairs, from_quantecon
 from jaxdp.io.policies import read_policy, write_policy
 from jaxdp.io.scenarios import read_scenarios
@@ -13,6 +14,7 @@ __all__ = [
     "from_pairs",
     "from_quantecon",
     "read_grid",
+    "read_histograms",
     "read_policy",
     "read_scenarios",
     "read_transitions",

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 _TIDY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}
     | dict.fromkeys("$€£¥", "")
@@ -13,6 +15,8 @@ _TIDY = str.maketrans(
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d+)?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+#: Accounting formats show 0 as a dash beside the currency's sign.
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥]\s*[-\u2013\u2014]|[-\u2013\u2014]\s*[$€£¥]")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -43,7 +47,13 @@ def number(cell: Any, mark: str | None = ".") -> float:
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         value = float(cell)
     elif isinstance(cell, str):
-        value = _parse(cell.translate(_TIDY).strip(), mark)
+        if cell.startswith("="):
+            raise ValueError(
+                f"{cell!r} is a formula with no saved value; open the file in a spreadsheet, "
+                "recalculate and save it"
+            )
+        is_zero = _ACCOUNTING_ZERO.fullmatch(cell.strip())
+        value = 0.0 if is_zero else _parse(cell.translate(_TIDY).strip(), mark)
     else:
         value = math.nan
     if not math.isfinite(value):
@@ -92,6 +102,23 @@ def label(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
+def find_label(labels: Any, cell: Any, mark: str | None = ".") -> int:
+    """Where a typed label stands among `labels[n]`. A spreadsheet may have rounded it."""
+    labels = np.asarray(labels)
+    if labels.dtype.kind == "U":
+        exact = labels == label(cell)
+        matches = exact if exact.any() else np.char.lower(labels) == label(cell).lower()
+    else:
+        distances = np.abs(labels - number(cell, mark))
+        matches = (distances == distances.min()) & (
+            distances <= 1e-5 * np.abs(labels).max() * (labels.dtype.kind == "f")
+        )
+    if not matches.any():
+        known = " ".join(np.array2string(labels, threshold=20, separator=", ").split())
+        raise ValueError(f"{label(cell)!r} is not one of {known}")
+    return int(matches.argmax())
+
+
 def value(cell: Any, default: Any, mark: str | None = ".") -> Any:
     """A parameter's value, of the kind that its default is: text, true or false, or numbers.
 
@@ -111,7 +138,7 @@ def value(cell: Any, default: Any, mark: str | None = ".") -> Any:
     if isinstance(default, tuple | list) and isinstance(cell, str) and re.search("[,; ]", cell):
         raise ValueError(f"{cell!r} could be one number or several; write a list as (3, 4)")
     if not isinstance(default, int | float | tuple | list) and not re.match(
-        r"[-+.\d]", label(cell)
+        r"[-+.=$€£¥\d]", label(cell)
     ):
         return {"true": True, "false": False, "none": None}.get(label(cell).lower(), label(cell))
     found = number(cell, mark)

@@ -4,24 +4,47 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxdp.io import cells
-from jaxdp.io.sheets import Row, read_rows
+from jaxdp.io.sheets import Row, Sheet, read_sheet
+from jaxdp.models import MDP
+from jaxdp.problems.gridworld import gridworld
 
 _SYNTAX = (
-    "a cell is a reward, a reward with * (terminal), . (the step reward), S (start) or # (wall)"
+    "a cell is a reward, a reward with * (terminal), . or F (the step reward), S (start), "
+    "G (goal), H (hole) or # (wall)"
 )
+#: FrozenLake's letters, as a reward and a mark.
+_LETTERS = {"S": (".", "S"), "F": (".", ""), "G": (1.0, "G"), "H": (0.0, "*")}
+
+Place = tuple[int, int]
 
 
 class Grid(NamedTuple):
     #: Rows of rewards; None for a wall, and "." for the step reward.
     cells: list[list[Any]]
-    terminals: list[tuple[int, int]]
+    terminals: list[Place]
     #: The cell marked S, or else the lowest, then leftmost, that is open.
-    start: tuple[int, int]
+    start: Place
+    #: The terminals marked G.
+    goals: tuple[Place, ...] = ()
 
     def rewards(self, step_reward: Any) -> list[list[Any]]:
         """The cells as `gridworld` takes them."""
         return [[step_reward if cell == "." else cell for cell in row] for row in self.cells]
+
+    def model(self, step_reward: Any = 0.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
+        """The gridworld. As in Gymnasium, a G pays on the move that enters it, and is worth 0."""
+        rewards, on_entry = self.rewards(step_reward), np.zeros(np.shape(self.cells))
+        for row, column in self.goals:
+            on_entry[row, column], rewards[row][column] = rewards[row][column], 0.0
+        mdp = gridworld(rewards, self.terminals, slip, discount)
+        if not self.goals:
+            return mdp
+        entered = jnp.asarray(on_entry.ravel(), mdp.dtype)[mdp.transitions.successors]
+        return mdp.replace(rewards=mdp.rewards[..., None] + entered)
 
 
 def _split(cell: Any) -> tuple[Any, str]:
@@ -29,7 +52,7 @@ def _split(cell: Any) -> tuple[Any, str]:
     match = re.fullmatch(r"(.*?) *([*sS]?)", cell, re.DOTALL) if isinstance(cell, str) else None
     if match is None:
         return cell, ""
-    return "." if cell in ("s", "S") else match[1], match[2].upper()
+    return _LETTERS.get(cell.upper(), (match[1], match[2].upper()))
 
 
 def _is_cell(cell: Any) -> bool:
@@ -37,60 +60,125 @@ def _is_cell(cell: Any) -> bool:
     return reward == "." or (reward == "#" and not mark) or cells.is_number(reward)
 
 
+def _is_packed(row: Row) -> bool:
+    """Whether it is one run of a map's signs, perhaps with a slip among them."""
+    text = str(row.filled[0]).replace(" ", "").upper()
+    signs = sum(sign in "#." or sign in _LETTERS for sign in text)
+    return len(row.filled) == 1 and 2 * signs > len(text) and not re.search(r"[\d,;\t]", text)
+
+
 def _is_title(row: Row) -> bool:
-    filled = [cell for cell in row[1] if cell != ""]
-    words = any(re.search(r"[^\W\d]{2}", str(cell)) for cell in filled)
-    return words and 2 * sum(map(_is_cell, filled)) < len(filled)
+    words = any(re.search(r"[^\W\d]{2}", str(cell)) for cell in row.filled)
+    return words and not _is_packed(row) and 2 * sum(map(_is_cell, row.filled)) < len(row.filled)
+
+
+def _unpacked(rows: list[Row]) -> list[Row]:
+    """With a cell for each sign, if the map has no separators. A space is then an open cell."""
+    lines = [row for row in rows if not _is_title(row)]
+    if not all(map(_is_packed, lines)) or all(
+        _is_cell(word) or not _is_packed(Row(0, [word]))
+        for row in lines
+        for word in row.filled[0].split()
+    ):
+        return rows
+    return [
+        Row(row.number, list(row.filled[0].replace(" ", "."))) if _is_packed(row) else row
+        for row in rows
+    ]
 
 
 def _score(rows: list[Row]) -> float:
-    found = [_is_cell(cell) for row in rows if not _is_title(row) for cell in row[1] if cell != ""]
+    found = [_is_cell(x) for row in _unpacked(rows) if not _is_title(row) for x in row.filled]
     return 2 * sum(found) / max(len(found), 1) + 1e-9 * sum(found)
 
 
-def read_grid(path: Any) -> Grid:
-    """Cells are separated by spaces, tabs, commas or semicolons. Each is a reward; a reward with
-    `*`, which is terminal; `.`, which pays the step reward; `S`, the start; or `#`, a wall."""
-    path = Path(path)
-    rows, delimiter = read_rows(path, _score, ";\t, ")
-    # A row as wide as the grid, with a valid cell in it, is a mistyped row and no title.
-    while rows and _is_title(rows[0]):
-        if len(rows[0][1]) == len(rows[-1][1]) and any(
-            _split(x)[1] or x in ("#", ".") for x in rows[0][1] if _is_cell(x)
-        ):
-            break
-        rows = rows[1:]
-    if not rows:
-        raise ValueError(f"{path} holds no grid: {_SYNTAX}")
-    indent = min(next(i for i, cell in enumerate(row) if cell != "") for _, row in rows)
-    decimal = cells.decimal_mark((_split(cell)[0] for _, row in rows for cell in row), delimiter)
+def _without_titles(sheet: Sheet) -> list[Row]:
+    rows = _unpacked(sheet.rows)
+    width = next((len(row.cells) for row in rows if not _is_title(row)), 0)
+
+    def is_text(row: Row) -> bool:
+        # A row as wide as the grid, with a valid cell in it, is a mistyped row and no title.
+        has_sign = any(_split(x)[1] or x in ("#", ".") for x in row.cells if _is_cell(x))
+        return _is_title(row) and not (has_sign and len(row.cells) == width)
+
+    inside = [at for at, row in enumerate(rows) if not is_text(row)]
+    if not inside:
+        raise sheet.layout_error(f"there is no grid: {_SYNTAX}")
+    for row in rows[inside[-1] + 1 :]:
+        sheet.notice(f"row {row.number} is a footer, and was left out")
+    return rows[inside[0] : inside[-1] + 1]
+
+
+def _with_blanks_open(sheet: Sheet, rows: list[Row], indent: int) -> list[Row]:
+    """Where most open cells are left blank, each blank within the outermost marks is one."""
+    width = max(len(row.cells) for row in rows)
+    drawn = [row.at(place) for row in rows for place in range(indent, width)]
+    typed = sum(cell not in ("", "#") and not _split(cell)[1] for cell in drawn)
+    has_gap = any("" in row.cells[indent:] for row in rows)
+    if not has_gap or drawn.count("") <= typed:
+        return rows
+    between = [Row(n, []) for n in sheet.blank_rows if rows[0].number < n < rows[-1].number]
+    sheet.notice(
+        f"blank cells are open, and the grid has {len(rows) + len(between)} rows and "
+        f"{width - indent} columns; a . in a far corner would extend it"
+    )
+    return [
+        Row(row.number, ["." if row.at(place) == "" else row.at(place) for place in range(width)])
+        for row in sorted(rows + between)
+    ]
+
+
+def _start_reward(sheet: Sheet, rows: list[Row], ordinary: list[Any]) -> Any:
+    """What a bare S pays, beside the rewards of the other cells that are not terminal."""
+    if not ordinary or "." in ordinary:
+        return "."
+    if len(ordinary) > 1 and len(set(ordinary)) == 1:
+        sheet.notice(f"S pays {ordinary[0]:g}, as every other open cell does")
+        return ordinary[0]
+    number = next(row.number for row in rows if "S" in row.cells or "s" in row.cells)
+    raise ValueError(
+        f"{sheet.name}, row {number}: what does S pay? Among numbers, write its reward before it, "
+        f"as in {ordinary[0]:g}S, or write .S for the step reward"
+    )
+
+
+def read_grid(path: Path | str, *, sheet: str | None = None, encoding: str | None = None) -> Grid:
+    """Cells are separated by spaces, tabs, commas or semicolons, or are one character each.
+
+    Each is a reward; a reward with `*`, which is terminal; `.` or `F`, which pays the step reward;
+    `S`, the start; `G`, a goal that pays 1; `H`, a hole that pays 0; or `#`, a wall.
+    """
+    found = read_sheet(path, _score, ";\t, ", sheet=sheet, encoding=encoding)
+    rows = _without_titles(found)
+    indent = min(row.cells.index(row.filled[0]) for row in rows)
+    rows = _with_blanks_open(found, rows, indent)
+    decimal = cells.decimal_mark((_split(x)[0] for row in rows for x in row.cells), found.delimiter)
     rewards: list[list[Any]] = []
-    marked: dict[str, list[tuple[int, int]]] = {"": [], "*": [], "S": []}
+    marked: dict[str, list[Place]] = {"": [], "*": [], "S": [], "G": []}
     for number, row in rows:
-        if len(row) != len(rows[0][1]):
+        if len(row) != len(rows[0].cells):
             raise ValueError(
-                f"{path}, row {number}: {len(row) - indent} cells, "
-                f"but the first row has {len(rows[0][1]) - indent}"
+                f"{found.name}, row {number}: {len(row) - indent} cells, but the first row has "
+                f"{len(rows[0].cells) - indent}; write . for an open cell"
             )
         rewards.append([])
         for column, cell in enumerate(row[indent:]):
             reward, mark = _split(cell)
+            if cell == "#":
+                rewards[-1].append(None)
+                continue
             try:
-                rewards[-1].append(
-                    None
-                    if cell == "#"
-                    else reward
-                    if reward == "."
-                    else cells.number(reward, decimal)
-                )
+                rewards[-1].append(reward if reward == "." else cells.number(reward, decimal))
             except ValueError as error:
-                problem = error if _is_cell(cell) or cell == "" else f"{str(cell)!r} is not a cell"
-                raise ValueError(
-                    f"{path}, row {number}, column {column + indent + 1}: {problem}; {_SYNTAX}"
-                ) from None
-            if cell != "#":
-                marked[mark].append((len(rewards) - 1, column))
+                is_clear = _is_cell(cell) or str(cell)[:1] in ("", "=")
+                problem = error if is_clear else f"{str(cell)!r} is not a cell"
+                where = f"{found.name}, row {number}, column {column + indent + 1}"
+                raise ValueError(f"{where}: {problem}; {_SYNTAX}") from None
+            marked[mark].append((len(rewards) - 1, column))
     if len(marked["S"]) > 1:
-        raise ValueError(f"{path} marks {len(marked['S'])} cells as the start; keep one S")
+        raise ValueError(f"{found.name} marks {len(marked['S'])} cells as the start; keep one S")
     start = max(marked["S"] or marked[""] or [(0, 0)], key=lambda place: (place[0], -place[1]))
-    return Grid(rewards, marked["*"], start)
+    if rows[start[0]].cells[start[1] + indent] in ("S", "s"):
+        ordinary = [rewards[row][column] for row, column in marked[""]]
+        rewards[start[0]][start[1]] = _start_reward(found, rows, ordinary)
+    return Grid(rewards, sorted(marked["*"] + marked["G"]), start, tuple(marked["G"]))

@@ -1,4 +1,4 @@
-"""A policy as a table with a row for each state."""
+"""A policy in a file: a table with a row for each state, or a matrix."""
 
 from pathlib import Path
 from typing import Any
@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxdp.io import cells
+from jaxdp.io.cells import find_label
 from jaxdp.io.columns import Columns
-from jaxdp.io.sheets import write_table
+from jaxdp.io.headers import Header
+from jaxdp.io.matrices import Matrix
+from jaxdp.io.sheets import DELIMITERS, LEADING_ROWS, Row, read_sheet, write_table
 from jaxdp.models import MDP
+
+_NO_ACTION = ("", "(terminal)")
 
 
 def _action_columns(mdp: MDP) -> list[str]:
@@ -16,7 +21,7 @@ def _action_columns(mdp: MDP) -> list[str]:
     return ["action"] if len(shape) == 1 else [f"action_{i + 1}" for i in range(shape[1])]
 
 
-def policy_table(mdp: MDP, solution: Any) -> dict[str, list[Any]]:
+def policy_table(mdp: MDP, solution: Any, *, costs: bool = False) -> dict[str, list[Any]]:
     """Columns for the step if the horizon is finite, each state axis, the action and the value."""
     policy = np.asarray(solution.policy)
     axes = ({"step": np.arange(len(policy))} if policy.ndim > len(mdp.shape) else {}) | mdp.states
@@ -25,51 +30,71 @@ def policy_table(mdp: MDP, solution: Any) -> dict[str, list[Any]]:
         name: np.asarray(labels)[at]
         for (name, labels), at in zip(axes.items(), places, strict=True)
     }
-    actions = np.asarray(mdp.actions).reshape(mdp.num_actions, -1)[policy.ravel()]
+    actions = np.asarray(mdp.actions).reshape(mdp.num_actions, -1).astype(object)[policy.ravel()]
+    actions[np.resize(np.asarray(mdp.terminal), policy.size)] = ""
     results = dict(zip(_action_columns(mdp), actions.T, strict=True))
-    results["value"] = np.ravel(solution.values)[: policy.size]
+    values = np.ravel(solution.values)[: policy.size]
+    results |= {"cost": 0 - values} if costs else {"value": values}
     if taken := table.keys() & results.keys():
         raise ValueError(f"a state axis cannot be named {taken.pop()!r} in a table; rename it")
     return {name: column.tolist() for name, column in (table | results).items()}
 
 
-def write_policy(path: Any, mdp: MDP, solution: Any) -> None:
-    """Save a solution as CSV, TSV or xlsx."""
-    write_table(Path(path), policy_table(mdp, solution))
+def write_policy(path: Path | str, mdp: MDP, solution: Any, *, costs: bool = False) -> None:
+    """Save a solution as CSV, TSV or xlsx. A terminal state has no action.
+
+    With `costs`, the column `cost` holds minus the values.
+    """
+    write_table(Path(path), policy_table(mdp, solution, costs=costs))
 
 
-def find_label(labels: Any, cell: Any, mark: str | None = ".") -> int:
-    """Where a typed label stands among `labels[n]`. A spreadsheet may have rounded it."""
-    labels = np.asarray(labels)
-    if labels.dtype.kind == "U":
-        exact = labels == cells.label(cell)
-        matches = exact if exact.any() else np.char.lower(labels) == cells.label(cell).lower()
-    else:
-        distances = np.abs(labels - cells.number(cell, mark))
-        matches = (distances == distances.min()) & (
-            distances <= 1e-6 * np.abs(labels).max() * (labels.dtype.kind == "f")
-        )
-    if not matches.any():
-        known = " ".join(np.array2string(labels, threshold=20, separator=", ").split())
-        raise ValueError(f"{cells.label(cell)!r} is not one of {known}")
-    return int(matches.argmax())
+def read_policy(
+    path: Path | str, mdp: MDP, *, sheet: str | None = None, encoding: str | None = None
+) -> np.ndarray:
+    """Action indices in the state space's shape, from a table or a matrix.
 
-
-def read_policy(path: Any, mdp: MDP) -> np.ndarray:
-    """Action indices in the state space's shape, from what `write_policy` saves.
-
-    The value column may be left out, and so may terminal states.
+    A table is what `write_policy` saves; its values may be left out, and so may terminal states.
+    A matrix has a row for each label of the first state axis, and a column for each of the second.
     """
     parts = _action_columns(mdp)
-    table = Columns(path, [*mdp.states, *parts, "value", "step"], [*mdp.states, *parts])
-    if "step" in table.cells and "step" not in mdp.states:
-        raise ValueError(f"{table.path} changes with the step; save a policy without a horizon")
-    mark = table.decimal_mark(table.cells)
+    required = [*mdp.states, *parts]
+    known = dict.fromkeys([*required, "value", "cost", "step"])
+    header = Header(known, {parts[0]: ["decision"]}, required)
+    matrix = Matrix(mdp) if len(mdp.shape) == 2 and np.ndim(mdp.actions) == 1 else None
 
-    def places(name: str, labels: Any) -> list[int]:
+    def is_table(rows: list[Row]) -> bool:
+        """A matrix's title may name the axes too, but it does not head the cells below."""
+        at = header.find(rows)
+        titles = [] if at is None else [cells.label(cell) for cell in rows[at].filled]
+        names = [header.name_of(title) or header.synonym_of(title) for title in titles]
+        below = rows[(at or 0) + 1 :][:1]
+        has_data = any(len(required) - 1 <= len(row.filled) <= len(titles) + 1 for row in below)
+        return set(names) >= set(required) and has_data
+
+    def score(rows: list[Row]) -> float:
+        if matrix is None:
+            return header.score(rows)
+        return 10 + header.score(rows) if is_table(rows) else matrix.score(rows)
+
+    delimiters = DELIMITERS + " " * (matrix is not None or Path(path).suffix.lower() == ".txt")
+    found = read_sheet(path, score, delimiters, sheet=sheet, encoding=encoding)
+    if matrix is not None and not is_table(found.rows[:LEADING_ROWS]):
+        return matrix.read(found)
+    return _from_table(Columns(found, header, required, labels=required), mdp)
+
+
+def _from_table(table: Columns, mdp: MDP) -> np.ndarray:
+    if "step" in table.cells and "step" not in mdp.states:
+        raise ValueError(
+            f"{table.sheet.name} changes with the step; save a policy without a horizon"
+        )
+    mark, parts = table.decimal_mark(table.cells), _action_columns(mdp)
+
+    def places(name: str, labels: Any, absent: tuple[str, ...] = ()) -> list[int]:
         labels = np.asarray(labels)
         # Exact spellings are looked up at once, which keeps a long axis linear.
-        known = {cells.label(label): place for place, label in enumerate(labels.tolist())}
+        known = dict.fromkeys(absent, -1)
+        known |= {cells.label(label): place for place, label in enumerate(labels.tolist())}
         return table.read(
             name,
             lambda cell: (
@@ -82,20 +107,22 @@ def read_policy(path: Any, mdp: MDP) -> np.ndarray:
     states = np.ravel_multi_index(tuple(places(*axis) for axis in mdp.states.items()), mdp.shape)
     labels = np.asarray(mdp.actions).reshape(mdp.num_actions, -1)
     index_of = {tuple(row): index for index, row in enumerate(labels.tolist())}
-    given = np.column_stack(
-        [column[places(name, column)] for name, column in zip(parts, labels.T, strict=True)]
-    )
-    policy = np.full(mdp.num_states, -1)
-    for row, (state, action) in enumerate(
-        zip(states.tolist(), map(tuple, given.tolist()), strict=True)
+    found = np.column_stack([places(*x, _NO_ACTION) for x in zip(parts, labels.T, strict=True)])
+    given = np.take_along_axis(labels, found, 0)
+    terminal, policy = np.asarray(mdp.terminal), np.full(mdp.num_states, -1)
+    for row, (state, action, is_blank) in enumerate(
+        zip(states.tolist(), map(tuple, given.tolist()), (found < 0).any(1), strict=True)
     ):
-        if action not in index_of:
+        if is_blank and not terminal[state]:
+            raise table.error(row, parts[0], f"{mdp.space.describe(state)} needs an action")
+        if not is_blank and action not in index_of:
             raise table.error(row, parts[0], f"{action} is not an action")
         if policy[state] >= 0:
             raise table.error(
                 row, mdp.space.names[0], f"{mdp.space.describe(state)} is there twice"
             )
-        policy[state] = index_of[action]
-    if (missing := (policy < 0) & ~np.asarray(mdp.terminal)).any():
-        raise ValueError(f"{table.path} has no row for {mdp.space.describe(int(missing.argmax()))}")
+        policy[state] = 0 if is_blank else index_of[action]
+    if (missing := (policy < 0) & ~terminal).any():
+        state = mdp.space.describe(int(missing.argmax()))
+        raise ValueError(f"{table.sheet.name} has no row for {state}")
     return policy.clip(0).reshape(mdp.shape)

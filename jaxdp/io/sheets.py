@@ -2,8 +2,12 @@
 
 import contextlib
 import csv
+import dataclasses
+import datetime
 import io
 import itertools
+import json
+import logging
 import math
 import os
 import re
@@ -11,13 +15,13 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
+from jaxdp.io import workbooks
 from jaxdp.models.limits import check_memory
+from jaxdp.models.names import unknown_name
 
-#: A row's number in the file, from 1, and its cells; an empty cell is "".
-Row = tuple[int, list[Any]]
-
+DELIMITERS = ";\t,|"
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 XLSX_ROWS = 1_048_576
 #: How far down a header is looked for.
@@ -29,79 +33,156 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=['\" ]*[-=+@])")
 _ESCAPED_FORMULA = re.compile(r"(^|[;\t\r\n])'(?=['\" ]*[-=+@])")
 
 
-def read_rows(
-    path: Path, score: Callable[[list[Row]], float], delimiters: str = ";\t,|"
-) -> tuple[list[Row], str | None]:
-    """The rows that are not empty, and the delimiter.
+class Row(NamedTuple):
+    #: In the file, from 1.
+    number: int
+    #: Up to the last that is filled. An empty cell is "".
+    cells: list[Any]
 
-    `score` says how much some leading rows look like the table that is wanted: from 1 up if they
-    do. It picks a text's delimiter, and a workbook's sheet, of which only one may qualify.
-    """
+    @property
+    def filled(self) -> list[Any]:
+        return [cell for cell in self.cells if cell != ""]
+
+    def at(self, place: int) -> Any:
+        return self.cells[place] if place < len(self.cells) else ""
+
+
+#: How much some leading rows look like the table that is wanted: from 1 up if they do.
+Score = Callable[[list[Row]], float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """A text file, or one sheet of a workbook."""
+
+    #: As messages name it.
+    name: str
+    #: Those that are not empty.
+    rows: list[Row]
+    #: The numbers of the rows that have cells, but only empty ones.
+    blank_rows: list[int]
+    #: None for a workbook, or a single column.
+    delimiter: str | None = None
+    has_other_sheets: bool = False
+
+    def notice(self, message: str) -> None:
+        """Tell the user how the file was understood."""
+        logging.getLogger("jaxdp").info("%s: %s", self.name, message)
+
+    def layout_error(self, problem: str) -> ValueError:
+        """For a fault which may mean that another sheet holds the table."""
+        other = "; for another sheet, give --sheet, or sheet= in Python" * self.has_other_sheets
+        separator = "," if problem.startswith(("row ", "column ")) else ":"
+        return ValueError(f"{self.name}{separator} {problem}{other}")
+
+
+def read_sheet(
+    path: Path | str,
+    score: Score,
+    delimiters: str = DELIMITERS,
+    *,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Sheet:
+    """`score` picks a text's delimiter or, unless `sheet` names one, a workbook's sheet."""
+    path = Path(path)
     is_workbook = path.suffix.lower() in _WORKBOOKS
     check_memory(
         path.stat().st_size * (150 if is_workbook else 40), str(path), "split it", on_host=True
     )
     if is_workbook:
-        sheets = _sheets(path)
-        scores = {name: score(rows[:LEADING_ROWS]) for name, rows in sheets.items()}
-        if len(found := [name for name in sheets if scores[name] >= 1]) > 1:
-            raise ValueError(f"{path} has such a table on the sheets {found}; hide all but one")
-        return sheets[max(scores, key=scores.__getitem__)] if sheets else [], None
+        found = _from_workbook(path, score, sheet)
+    else:
+        found = _from_text(path, score, delimiters, encoding)
+    if not found.rows:
+        raise ValueError(f"{found.name} is empty")
+    return found
 
-    import ftfy
+
+def _from_workbook(path: Path, score: Score, wanted: str | None) -> Sheet:
+    """The first visible sheet that holds any of the table, whether or not it can be read."""
+    visible = workbooks.sheet_names(path)
+    names = [name for name in visible if visible[name]]
+    if wanted is not None:
+        names = [name for name in visible if name.casefold().strip() == wanted.casefold().strip()]
+        if not names:
+            raise ValueError(f"{path}: {unknown_name('sheet', wanted, visible)}")
+    chosen, rows, blanks = "", list[Row](), list[int]()
+    for name in names:
+        candidate = _numbered(workbooks.read_cells(path, name))
+        holds_table = score(candidate[0][:LEADING_ROWS]) >= 1
+        if holds_table or not rows:
+            chosen, (rows, blanks) = name, candidate
+        if holds_table:
+            break
+    logging.getLogger("jaxdp").info("%s: read the sheet %r", path, chosen)
+    several = len(visible) > 1
+    return Sheet(f"{path}, sheet {chosen!r}" if several else str(path), rows, blanks, None, several)
+
+
+def _decoded(path: Path, encoding: str | None) -> str:
+    data = path.read_bytes()
+    # This tells UTF-8, UTF-16 and UTF-32 apart. A file that is marked as one of them is not older.
+    unicode = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding if encoding and unicode == "utf-8" else unicode)
+    except LookupError:
+        raise ValueError(
+            f"{path}: {encoding!r} is not an encoding; give one such as cp1252 or shift-jis"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = len(data[: error.start + 1].splitlines())
+        text = "\0"
+        if b"\0" not in data:
+            raise ValueError(
+                f"{path}, row {line}: the text is not {encoding or 'UTF-8'}; save it as CSV UTF-8, "
+                "or give --encoding, or encoding= in Python: cp1252 for Western Europe and the "
+                "Americas, cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese"
+            ) from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not text; save it as CSV in UTF-8, or as .xlsx")
+    return text.lstrip("\ufeff")
+
+
+def _from_text(path: Path, score: Score, delimiters: str, encoding: str | None) -> Sheet:
+    text = _decoded(path, encoding)
+
+    def lines(delimiter: str, strict: bool) -> Iterator[list[str]]:
+        source = io.StringIO(text, newline="")
+        return csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    def leading(delimiter: str) -> list[Row]:
+        return _numbered(itertools.islice(filter(any, lines(delimiter, False)), LEADING_ROWS))[0]
 
     try:
-        text = ftfy.guess_bytes(path.read_bytes())[0].lstrip("\ufeff")
-        if "\0" in text:
-            raise ValueError("it is not text; save it as CSV in UTF-8, or as .xlsx")
-        delimiter = max(
-            delimiters, key=lambda d: score(list(itertools.islice(_split(text, d), LEADING_ROWS)))
-        )
-        return list(_split(text, delimiter, strict=True)), delimiter
+        delimiter = max(delimiters, key=lambda delimiter: score(leading(delimiter)))
+        rows, blanks = _numbered(lines(delimiter, strict=True))
     except csv.Error as error:
         raise ValueError(f"{path} is not a table; check its quotation marks ({error})") from error
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+    return Sheet(str(path), rows, blanks, delimiter if delimiter in text else None)
 
 
-def _split(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
-    lines = io.StringIO(text, newline="")
-    return _numbered(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict))
-
-
-def _numbered(rows: Iterable[Sequence[Any]]) -> Iterator[Row]:
-    for number, row in enumerate(rows, 1):
-        cells = [_unescaped(cell.strip()) if isinstance(cell, str) else cell for cell in row]
+def _numbered(lines: Iterable[Sequence[Any]]) -> tuple[list[Row], list[int]]:
+    """The rows that are filled, and the numbers of the blank ones."""
+    rows, blanks = [], []
+    for number, line in enumerate(lines, 1):
+        cells = [_unescaped(cell.strip()) if isinstance(cell, str) else cell for cell in line]
         while cells and cells[-1] == "":
             cells.pop()
         if cells:
-            yield number, cells
-
-
-def _sheets(path: Path) -> dict[str, list[Row]]:
-    """Those that are visible. An error such as #DIV/0! is read as that text."""
-    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
-
-    def rows_of(name: str) -> list[Row]:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        return list(
-            _numbered([x.value if isinstance(x, CellError) else x for x in row] for row in rows)
-        )
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            shown = (x for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible)
-            return {sheet.name: rows_of(sheet.name) for sheet in shown}
-    except CalamineError as error:
-        raise ValueError(f"{path} cannot be read as a workbook: {error}") from error
+            rows.append(Row(number, cells))
+        elif len(line) > 1:
+            blanks.append(number)
+    return rows, blanks
 
 
 def _escaped(cell: Any) -> Any:
     """In CSV, an apostrophe is all that keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else cell
     if isinstance(cell, str):
         return _FORMULA.sub(r"\1'", cell)
-    return "" if isinstance(cell, float) and math.isnan(cell) else cell
+    return cell.isoformat() if isinstance(cell, datetime.date) else cell
 
 
 def _unescaped(cell: str) -> str:
@@ -140,12 +221,18 @@ def write_csv(file: TextIO, columns: dict[str, list[Any]], delimiter: str = ",")
     writer.writerows(zip(*(map(_escaped, cells) for cells in columns.values()), strict=True))
 
 
-def write_table(path: Path, columns: dict[str, list[Any]]) -> None:
-    """By the suffix. Text stays text, and NaN is an empty cell."""
+def write_table(
+    path: Path, columns: dict[str, list[Any]], *, about: Sequence[Sequence[Any]] | None = None
+) -> None:
+    """By the suffix. Text stays text, and NaN is an empty cell.
+
+    In a workbook, the rows of `about` make a second sheet.
+    """
     check_output(path, TABLE_SUFFIXES)
+    check_rows(path, len(next(iter(columns.values()))))
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
-            _write_workbook(draft, columns)
+            workbooks.write_workbook(draft, columns, about)
             return
         cells = itertools.chain(columns, *columns.values())
         # Without a byte-order mark, Excel garbles accents.
@@ -157,27 +244,3 @@ def write_table(path: Path, columns: dict[str, list[Any]]) -> None:
 def check_rows(path: Path, count: int) -> None:
     if path.suffix.lower() == ".xlsx" and count >= XLSX_ROWS:
         raise ValueError(f"{count:,} rows do not fit a worksheet; write .csv instead of {path}")
-
-
-def _write_workbook(path: Path, columns: dict[str, list[Any]]) -> None:
-    import xlsxwriter
-    from xlsxwriter.exceptions import FileCreateError
-
-    check_rows(path, len(next(iter(columns.values()))))
-    book = xlsxwriter.Workbook(path, {"constant_memory": True})
-    sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
-    sheet.freeze_panes(1, 0)
-    for column, name in enumerate(columns):
-        sheet.set_column(column, column, max(len(name) + 2, 12))
-        sheet.write_string(0, column, name, bold)
-    writers = {float: sheet.write_number, int: sheet.write_number, bool: sheet.write_boolean}
-    for row, cells in enumerate(zip(*columns.values(), strict=True), 1):
-        for column, cell in enumerate(cells):
-            if type(cell) in writers and math.isfinite(cell):
-                writers[type(cell)](row, column, cell)
-            elif cell and cell == cell:
-                sheet.write_string(row, column, str(cell))
-    try:
-        book.close()
-    except FileCreateError as error:
-        raise error.args[0] from None

@@ -1,0 +1,125 @@
+"""Histograms from a file of daily counts."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdp.io import cells
+from jaxdp.io.footers import is_total, without_footers, without_totals
+from jaxdp.io.headers import split_unit
+from jaxdp.io.sheets import Row, Sheet, read_sheet
+
+_CALENDAR = re.compile(
+    r"(date|day|weekday|day.?of.?\w+|week|month|year|time|timestamp|period|id|index|row|no|#)"
+    r"[ _]?(no|number|id|#)?\.?",
+    re.I,
+)
+_FREQUENCY = re.compile(r"freq(uency)?|prob(ability)?|share|(number of )?days", re.I)
+_LARGEST_COUNT = 100_000
+#: A column that rises by 1 for so many rows numbers them.
+_LONG_RUN = 5
+
+Histogram = tuple[int, ...]
+
+
+def _score(rows: list[Row]) -> float:
+    """From 1 up if several rows hold numbers."""
+    numbers = [sum(map(cells.is_number, row.cells)) for row in rows]
+    return float(sum(numbers)) if np.count_nonzero(numbers) > 1 else min(sum(numbers) / 100, 0.9)
+
+
+def _is_calendar(title: Any) -> bool:
+    return bool(_CALENDAR.fullmatch(split_unit(cells.label(title))[0]))
+
+
+def _split_header(sheet: Sheet) -> tuple[Row, list[Row]]:
+    """The header, which may be empty, and the rows below it."""
+    rows = sheet.rows
+    counted = [i for i, row in enumerate(rows) if any(map(cells.is_number, row.cells))]
+    if not counted:
+        raise sheet.layout_error("there are no counts; give a row a day, and a column a lot")
+    # The header is the last row of text, or of lots' numbers beside `date`, above most counts.
+    for at in reversed(range(counted[len(counted) // 2])):
+        row = rows[at]
+        has_words = all(re.search(r"[^\W\d]", str(cell)) for cell in row.filled)
+        is_wide = len(row.filled) >= len(rows[counted[len(counted) // 2]].filled) - 1
+        is_text = at not in counted and has_words
+        if _is_calendar(row.filled[0]) or (is_text and (is_wide or at < counted[0])):
+            if (
+                at > counted[0]
+                and len(rows[at - 1].filled) >= len(row.filled)
+                and at - 1 in counted
+            ):
+                continue  # Counts stand right above it, so it is a day with mistakes.
+            return row, rows[at + 1 :]
+    return Row(0, []), rows
+
+
+def _count(cell: Any, mark: str | None) -> int:
+    if cell == "":
+        raise ValueError("the cell is empty; write 0, or delete a day that has no record")
+    count = cells.number(cell, mark)
+    if not (count.is_integer() and 0 <= count <= _LARGEST_COUNT):
+        raise ValueError(f"{cells.label(cell)!r} is not a count from 0 to {_LARGEST_COUNT:,}")
+    return int(count)
+
+
+def _lots(sheet: Sheet, header: Row, body: list[Row]) -> list[int]:
+    """The places of the columns that hold counts."""
+    places = []
+    for place in range(max(len(row.cells) for row in body)):
+        title, column = header.at(place), [row.at(place) for row in body if row.at(place) != ""]
+        numbers = [cells.number(cell) for cell in column if cells.is_number(cell)]
+        if _is_calendar(title) or not numbers or 2 * len(numbers) < len(column):
+            continue
+        is_run = len(numbers) >= _LONG_RUN and all(
+            after - before == 1 for before, after in itertools.pairwise(numbers)
+        )
+        if _FREQUENCY.fullmatch(cells.label(title)) or (is_run and title and numbers[0] == 0):
+            raise sheet.layout_error(
+                f"column {place + 1}: this seems to be a histogram already; give a row a day, "
+                "with its number under 'day', or type the histogram as a list such as (2, 5, 9)"
+            )
+        if is_run or is_total(title):
+            kind = "numbers the rows" if is_run else "is a total"
+            sheet.notice(f"column {place + 1} {kind}, and was left out")
+        else:
+            places.append(place)
+    if not places:
+        raise sheet.layout_error("no column holds counts; give a row a day, and a column a lot")
+    return places
+
+
+def read_histograms(
+    path: Path | str, *, sheet: str | None = None, encoding: str | None = None
+) -> tuple[Histogram, ...]:
+    """For each column of daily counts: on how many days the count was 0, 1, 2, ...
+
+    The file has a row a day and a column a lot. Dates, day numbers and text are ignored.
+    """
+    found = read_sheet(path, _score, sheet=sheet, encoding=encoding)
+    header, body = _split_header(found)
+    places = _lots(found, header, body)
+    body = without_totals(found, without_footers(found, body, (), places), places)
+    if not body:
+        raise ValueError(f"{found.name} has no day's counts")
+    mark = cells.decimal_mark((row.at(x) for row in body for x in places), found.delimiter)
+    counts = np.zeros((len(places), len(body)), int)
+    for (lot, place), (day, row) in itertools.product(enumerate(places), enumerate(body)):
+        try:
+            counts[lot, day] = _count(row.at(place), mark)
+        except ValueError as error:
+            raise ValueError(
+                f"{found.name}, row {row.number}, column {place + 1}: {error}"
+            ) from None
+    titles = ", ".join(repr(cells.label(header.at(x)) or f"column {x + 1}") for x in places)
+    found.notice(f"counted {len(body):,} days of {titles}")
+    return tuple(tuple(np.bincount(lot).tolist()) for lot in counts)
+
+
+def as_parameter(histograms: tuple[Histogram, ...]) -> Histogram | tuple[Histogram, ...]:
+    """What a parameter takes. A file's only column serves every lot, or the one that is set."""
+    return histograms[0] if len(histograms) == 1 else histograms
