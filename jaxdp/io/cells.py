@@ -11,6 +11,7 @@ import numpy as np
 _TIDY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}
     | dict.fromkeys("$€£¥", "")
+    | {chr(0xFEE0 + ord(sign)): sign for sign in "0123456789.,%+-"}  # Their full-width forms.
 )
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d+)?", re.ASCII)

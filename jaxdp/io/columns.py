@@ -132,8 +132,9 @@ class Columns:
                     "of its own, with a list's entries as name[0], name[1]"
                 )
             if numeric:
+                at = next(i for i, text in enumerate(typed) if text)
                 raise ValueError(
-                    f"{self.sheet.name}, row {self.rows[numeric[0]]}: {typed[numeric[0]]!r} is in "
+                    f"{self.sheet.name}, row {self.rows[at]}: {typed[at]!r} is in "
                     f"column {place + 1}, which has no header"
                 )
         is_distinct = title and title not in self.others

@@ -1,7 +1,8 @@
 """Rows that are not data: totals, averages, and remarks below a table."""
 
+import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ _STATISTICS = {
     "median": np.median,
     "min|minimum": np.min,
     "max|maximum": np.max,
-    "total|subtotal|sum": np.sum,
+    "count": len,
+    r"std|st ?dev|sd|standard deviation": functools.partial(np.std, ddof=1),
+    r".*\b(total|subtotal|sum)\b.*": np.sum,
 }
-_STATISTIC = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.I)
 _REMARK = re.compile(
     r"[#*]|(sources?|notes?) ?(:|$)|page \d|(generated|exported|printed|prepared|updated)\b", re.I
 )
@@ -29,6 +31,10 @@ _PROSE = re.compile(r".*: |(\S+\s+){3}|\(?\d+ (rows|records)\b")
 
 def is_total(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_TOTAL.fullmatch(cell))
+
+
+def _statistics_named(text: str) -> list[Callable[..., Any]]:
+    return [f for name, f in _STATISTICS.items() if re.fullmatch(name, text.rstrip(".: "), re.I)]
 
 
 def without_footers(
@@ -47,9 +53,10 @@ def without_footers(
         first, text = next((i, x) for i, x in enumerate(row.cells) if x != "")
         if not isinstance(text, str):
             return None
-        if is_total(text) or _STATISTIC.fullmatch(text.rstrip(": ")):
-            # A scenario named "Max" that lacks a cell is a mistake to be named.
-            kind = "a total" if is_total(text) or first not in labels or len(labels) > 1 else None
+        if is_total(text):
+            kind: str | None = "a total"
+        elif is_last and _statistics_named(text) and (len(labels) > 1 or first not in labels):
+            kind = "a summary"  # But a scenario named "Max" that lacks a cell is a mistake.
         elif _REMARK.match(text):
             kind = "a remark"
         else:
@@ -83,20 +90,16 @@ def without_totals(sheet: Sheet, rows: list[Row], places: Sequence[int]) -> list
     since_total = 0
     for index, row in enumerate(rows):
         words, is_last = words_of(row), index == len(rows) - 1
-        named = _STATISTIC.search(words[0]) if words else None
-        if named:
-            statistics = [f for key, f in _STATISTICS.items() if re.fullmatch(key, named[1], re.I)]
-        elif not words and data and words_of(data[-1]):
-            statistics = [np.sum, np.mean]
-        else:
-            statistics = []
-        if any(map(is_total, words[:2])) and data:
+        name = next((word for word in words if re.search(r"[^\W\d]", word)), "")
+        is_unnamed = not words and data and words_of(data[-1])
+        statistics = [np.sum, np.mean] if is_unnamed else _statistics_named(name)
+        if is_total(name) and data:
             kinds[index], since_total = "a total", len(data)
         elif statistics and any(
             _summarises(row, above, places, statistics) for above in (data, data[since_total:])
         ):
-            kind = "a total" if np.sum in statistics else f"the {named and named[1].lower()}"
-            kinds[index], since_total = kind, len(data)
+            kinds[index] = "a total" if np.sum in statistics else "a summary of those above"
+            since_total = len(data)
         elif is_last and not re.search(r"\d", "".join(words)) and _may_sum(row, data, places):
             raise ValueError(
                 f"{sheet.name}, row {row.number}: this row sums the others; if it is a total, "
@@ -116,7 +119,9 @@ def _numbers(rows: list[Row], place: int) -> np.ndarray | None:
         return None
 
 
-def _summarises(row: Row, above: list[Row], places: Sequence[int], statistics: list[Any]) -> bool:
+def _summarises(
+    row: Row, above: list[Row], places: Sequence[int], statistics: Sequence[Any]
+) -> bool:
     """Whether each of its numbers is one of these statistics, to the decimals that it shows."""
     columns = [x for place in places if (x := _numbers([*above, row], place)) is not None]
 

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 from jaxdp.io import cells
@@ -11,7 +12,9 @@ from jaxdp.models.names import find_name, plain_name
 
 #: `Price ($/day)`, `Price [EUR]`, `Price, $` or `Discount %`. With a digit, as in
 #: `Requests (lot 1)` or `Price ($000)`, it would be more than a unit.
-_WITH_UNIT = re.compile(r"(.+?)\s*(\(\D*\)|\(0\D1\)|\[\D+\]|,?\s*(?:in )?[$€£¥%]\D*|:)", re.DOTALL)
+_WITH_UNIT = re.compile(
+    r"(.+?)\s*(\(\D*\)|\(0\D1\)|\[\D+\]|,?\s*(?:in )?[$€£¥%]\D*|[:.])", re.DOTALL
+)
 #: Headers that are no slip, however much they look like a wanted name.
 _REMARKS = re.compile(r"(note|comment|remark)s?(\b|_).*|id|date|owner|description", re.I | re.S)
 #: What a cell adds to its row's claim to be the header.
@@ -19,7 +22,7 @@ _EXACT, _MISSPELT, _SYNONYM = 1.0, 0.6, 0.5
 
 
 def split_unit(title: str) -> tuple[str, str]:
-    match = _WITH_UNIT.fullmatch(title)
+    match = _WITH_UNIT.fullmatch(unicodedata.normalize("NFKC", title))
     return (match[1], match[2]) if match else (title, "")
 
 

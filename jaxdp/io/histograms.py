@@ -38,24 +38,18 @@ def _is_calendar(title: Any) -> bool:
 def _split_header(sheet: Sheet) -> tuple[Row, list[Row]]:
     """The header, which may be empty, and the rows below it."""
     rows = sheet.rows
-    counted = [i for i, row in enumerate(rows) if any(map(cells.is_number, row.cells))]
-    if not counted:
+
+    def is_day(row: Row) -> bool:  # Beside `date`, numbers name the lots.
+        return any(map(cells.is_number, row.cells)) and not _is_calendar(row.filled[0])
+
+    first = next((at for at, row in enumerate(rows) if is_day(row)), None)
+    if first is None:
         raise sheet.layout_error("there are no counts; give a row a day, and a column a lot")
-    # The header is the last row of text, or of lots' numbers beside `date`, above most counts.
-    for at in reversed(range(counted[len(counted) // 2])):
-        row = rows[at]
-        has_words = all(re.search(r"[^\W\d]", str(cell)) for cell in row.filled)
-        is_wide = len(row.filled) >= len(rows[counted[len(counted) // 2]].filled) - 1
-        is_text = at not in counted and has_words
-        if _is_calendar(row.filled[0]) or (is_text and (is_wide or at < counted[0])):
-            if (
-                at > counted[0]
-                and len(rows[at - 1].filled) >= len(row.filled)
-                and at - 1 in counted
-            ):
-                continue  # Counts stand right above it, so it is a day with mistakes.
-            return row, rows[at + 1 :]
-    return Row(0, []), rows
+    if first == 0:
+        return Row(0, []), rows
+    widths = [len(row.filled) for row in rows[:first]]
+    at = widths.index(max(widths)) if max(widths) > 1 else first - 1
+    return rows[at], rows[at + 1 :]
 
 
 def _count(cell: Any, mark: str | None) -> int:

@@ -53,7 +53,7 @@ class Matrix:
                 lines.append(Row(row.number, entries))
 
         def is_line(row: Row) -> bool:
-            return 3 * sum(map(self._is_entry, row.cells)) >= 2 * len(row.cells) or bool(
+            return 2 * sum(map(self._is_entry, row.cells)) > len(row.cells) or bool(
                 self._column_order(row)
             )
 
@@ -78,6 +78,11 @@ class Matrix:
             if len(lines) > height and (columns := self._column_order(lines[at])):
                 del lines[at]
                 break
+        if len(lines) == height + 1 and not columns:
+            raise ValueError(
+                f"{sheet.name}: rows {lines[0].number} to {lines[-1].number} are one more than the "
+                f"{height} of {down}, and neither the first nor the last has each label of {across}"
+            )
         if len(lines) != height:
             raise sheet.layout_error(
                 f"a policy is a table with the columns {down}, {across} and action, or a matrix of "

@@ -111,7 +111,7 @@ def _from_table(table: Columns, mdp: MDP) -> np.ndarray:
     given = np.take_along_axis(labels, found, 0)
     terminal, policy = np.asarray(mdp.terminal), np.full(mdp.num_states, -1)
     for row, (state, action, is_blank) in enumerate(
-        zip(states.tolist(), map(tuple, given.tolist()), (found < 0).any(1), strict=True)
+        zip(states.tolist(), map(tuple, given.tolist()), found.min(1) < 0, strict=True)
     ):
         if is_blank and not terminal[state]:
             raise table.error(row, parts[0], f"{mdp.space.describe(state)} needs an action")

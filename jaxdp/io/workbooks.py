@@ -79,7 +79,8 @@ def _uncalculated_formulas(path: Path, name: str) -> Iterator[tuple[int, int, st
     for cell in ElementTree.fromstring(content).iterfind(".//{*}c[@r][{*}f]"):
         saved = cell.findtext("{*}v")
         if (not saved and cell.get("t") != "str") or (saved == "0" and zero_is_placeholder):
-            yield *xl_cell_to_rowcol(cell.attrib["r"]), f"={cell.findtext('{*}f')}"
+            row, column = xl_cell_to_rowcol(cell.attrib["r"])
+            yield row, column, f"={cell.findtext('{*}f')}"
 
 
 def _number_format(name: str, numbers: np.ndarray) -> tuple[str, int]:

@@ -11,22 +11,11 @@ from jaxdp import io
 from jaxdp.io import cells, sheets
 from jaxdp.problems import car_rental, savings
 from tests.helpers import assert_certified
+from tests.io.samples import MACHINE, saved
 
 SCENARIOS = "name,move_cost,requests[0],discount\nZürich,1.5,3,0.9\nb,2,1250,0.95\n"
 EXPECTED = {"move_cost": [1.5, 2], "requests[0]": [3, 1250], "discount": [0.9, 0.95]}
-MACHINE = """state,action,next_state,probability,reward
-new,run,new,0.5,4
-new,run,worn,0.5,2
-worn,run,scrap,1,1
-worn,mend,new,1,-2
-"""
 GRID = ". . . 1*\n. # . -1*\nS -0.5 . .\n"
-
-
-def saved(folder, content, name="table.csv"):
-    path = folder / name
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -34,7 +23,8 @@ def saved(folder, content, name="table.csv"):
     [
         SCENARIOS,
         SCENARIOS.encode("utf-8-sig"),
-        SCENARIOS.encode("cp1252"),
+        SCENARIOS.encode("utf-32"),
+        SCENARIOS.encode("utf-16-le"),
         SCENARIOS.replace(",", "\t").encode("utf-16"),
         SCENARIOS.replace("\n", "\r"),
         SCENARIOS.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
@@ -59,7 +49,7 @@ def test_a_workbook_with_notes_and_an_offset_table(tmp_path):
         ["Fleet plan"],
         [],
         [None, "Name", "Move cost", "requests"],
-        [None, 7, "1,5", "(3, 2)"],
+        [None, 7, "$1,5", "(3, 2)"],
     ]:
         sheet.append(row)
     book.save(tmp_path / "plan.xlsx")
@@ -72,40 +62,6 @@ def test_symbols_notes_and_row_numbers(tmp_path):
     content = ",Scenario,price,Notes\n0,\u221210% Δ,€10,ask Jo\n1,b,2,\n"
     frame = io.read_scenarios(saved(tmp_path, content), car_rental)
     assert frame.price.to_dict() == {"\u221210% Δ": 10, "b": 2}
-
-
-def test_a_workbooks_sheet_is_never_guessed(tmp_path):
-    import openpyxl
-
-    book, path = openpyxl.Workbook(), tmp_path / "plan.xlsx"
-    for sheet, rows in [
-        (book.active, [["prise"], ["#DIV/0!"]]),
-        (book.create_sheet("old"), [["price"], [1]]),
-    ]:
-        for row in rows:
-            sheet.append(row)
-    for message in ["hide all but one", "unknown column 'prise'", "'#DIV/0!' is not a number"]:
-        book.save(path)
-        with pytest.raises(ValueError, match=message):
-            io.read_scenarios(path, car_rental)
-        book.active["A1"] = "price" if book["old"].sheet_state == "hidden" else "prise"
-        book["old"].sheet_state = "hidden"
-
-
-@pytest.mark.parametrize(("state", "typo"), [("level 1", "level1"), ("1", "1.0"), ("s-1", "S 1")])
-def test_a_misspelt_numbered_state(tmp_path, state, typo):
-    header = MACHINE.splitlines()[0]
-    with pytest.raises(ValueError, match="has no row"):
-        io.read_transitions(saved(tmp_path, f"{header}\n{state},go,{typo},1,1"))
-    other = saved(tmp_path, f"{header}\n{state},go,{state.replace('1', '2')},1,1")
-    assert io.read_transitions(other).terminal.tolist() == [False, True]
-
-
-def test_one_column_of_decimal_commas(tmp_path):
-    assert io.read_scenarios(saved(tmp_path, "price\n1,5\n2\n"), car_rental).price.tolist() == [
-        1.5,
-        2,
-    ]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +77,6 @@ def test_one_column_of_decimal_commas(tmp_path):
         ('price,requests\n1,"3,4"\n', "one number or several"),
         ("price\nnan\n", "not a number"),
         ("price\n", "no rows"),
-        ("name,price\na,1\nb,2\nTotal,3\n", "row 4, column name: this row sums"),
         ("discount,0.99\n\nname,price\na,10\n", "row 1: 'discount' has a value above the header"),
         ("name,price\na,1\n\nname,price,move_cost\nc,2,1\n", "row 4: 'move_cost' is in column 3"),
         ('price,move_cost\n10.125,2\n9,"1,5"\n', "could be 10.125 or 10125"),
@@ -163,7 +118,7 @@ def test_a_table_of_transitions(tmp_path, content):
 
 
 def test_a_terminal_state_can_have_a_value(tmp_path):
-    mdp = io.read_transitions(saved(tmp_path, MACHINE + "scrap,,,,6\n"), 0.5)
+    mdp = io.read_transitions(saved(tmp_path, MACHINE.replace("scrap\n", "scrap,,,,6\n")), 0.5)
     assert mdp.terminal_values.tolist() == [0, 0, 6]
 
 
@@ -174,7 +129,7 @@ def test_a_terminal_state_can_have_a_value(tmp_path):
         ("worn,0.5", "wornn,0.5", "row 3, column next_state: 'wornn' has no row"),
         ("scrap,1", "scrap,100", "row 4, column probability"),
         ("new,1,-2", "new,1,", "row 5, column reward: the cell is empty"),
-        ("reward", "cost", "unknown column 'cost'"),
+        ("reward", "rewrd", "unknown column 'rewrd'.*mean 'reward'"),
     ],
 )
 def test_bad_transitions_are_named(tmp_path, old, new, message):
@@ -264,15 +219,19 @@ def test_a_failed_write_spoils_nothing(tmp_path, monkeypatch):
 
 def test_damaged_files_give_a_result_or_a_message(tmp_path):
     machine = io.read_transitions(saved(tmp_path, MACHINE))
+    rental = car_rental(1, 1)
     readers = [
         (SCENARIOS, lambda path: io.read_scenarios(path, car_rental), 600),
-        (GRID, io.read_grid, 600),
+        (GRID, io.read_grid, 300),
+        ("SFFF\nF# H\nHFFG\n", io.read_grid, 300),
+        ("day,a,b\nMon,3,4\nTue,0,2\nWed,1,1\n", io.read_histograms, 300),
+        (",0,1\n1,1,0\n0,0,-1\n", lambda path: io.read_policy(path, rental), 300),
         (
             "state,action,value\nnew,run,1\nworn,mend,2\n",
             lambda path: io.read_policy(path, machine),
             300,
         ),
-        (MACHINE, io.read_transitions, 60),
+        (MACHINE, io.read_transitions, 40),
     ]
     pieces = [
         *',;\t\n\r "#*.%/()[]-e09S\0é\ufeff',
