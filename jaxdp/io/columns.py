@@ -83,8 +83,8 @@ class Columns:
                 )
         if at is None:
             raise self.sheet.layout_error(
-                f"row {rows[0].number}: the header is missing; add a row that names the columns, "
-                f"from {', '.join(header.known)}"
+                f"row {rows[0].number}: the header is missing, or has no known name; the columns "
+                f"can be {', '.join(header.known)}"
             )
         return at
 

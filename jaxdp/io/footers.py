@@ -14,7 +14,7 @@ _TOTAL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计)\W*", re.I
 )
 #: These may also name a scenario, so its numbers decide.
-_STATISTICS = {
+_STATISTICS: dict[str, Callable[..., Any]] = {
     "average|avg|mean|mittelwert|moyenne": np.mean,
     "median": np.median,
     "min|minimum": np.min,
@@ -93,7 +93,7 @@ def without_totals(sheet: Sheet, rows: list[Row], places: Sequence[int]) -> list
         name = next((word for word in words if re.search(r"[^\W\d]", word)), "")
         is_unnamed = not words and data and words_of(data[-1])
         statistics = [np.sum, np.mean] if is_unnamed else _statistics_named(name)
-        if is_total(name) and data:
+        if is_total(name) and len(rows) > 1:
             kinds[index], since_total = "a total", len(data)
         elif statistics and any(
             _summarises(row, above, places, statistics) for above in (data, data[since_total:])

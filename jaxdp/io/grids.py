@@ -82,7 +82,9 @@ def _unpacked(rows: list[Row]) -> list[Row]:
     ):
         return rows
     return [
-        Row(row.number, list(row.filled[0].replace(" ", "."))) if _is_packed(row) else row
+        Row(row.number, list(row.filled[0].replace(" ", ".")))
+        if _is_packed(row) or re.fullmatch(r"([A-Za-z])\1+", str(row.filled[0]))  # A wall of X.
+        else row
         for row in rows
     ]
 
@@ -94,12 +96,13 @@ def _score(rows: list[Row]) -> float:
 
 def _without_titles(sheet: Sheet) -> list[Row]:
     rows = _unpacked(sheet.rows)
-    width = next((len(row.cells) for row in rows if not _is_title(row)), 0)
+    top, width = next(((x.number, len(x.cells)) for x in rows if not _is_title(x)), (0, 0))
 
     def is_text(row: Row) -> bool:
-        # A row as wide as the grid, with a valid cell in it, is a mistyped row and no title.
+        # A row as wide as the grid is a mistyped row, if it has a valid cell or is below the top.
         has_sign = any(_split(x)[1] or x in ("#", ".") for x in row.cells if _is_cell(x))
-        return _is_title(row) and not (has_sign and len(row.cells) == width)
+        is_mistyped = len(row.cells) == width and (has_sign or row.number > top)
+        return _is_title(row) and not is_mistyped
 
     inside = [at for at, row in enumerate(rows) if not is_text(row)]
     if not inside:

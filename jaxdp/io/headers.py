@@ -79,7 +79,12 @@ class Header:
         return "", 0
 
     def _claims(self, row: Row) -> dict[str, float]:
-        claims = (self._claim(cell) for cell in row.cells if isinstance(cell, str) and cell)
+        titles = [cell for cell in row.filled if isinstance(cell, str)]
+        claims = list(map(self._claim, titles))
+        # `Price per day` among other headers is a near miss. Alone in its row, it is a title.
+        if len(row.filled) > 1 and not any(map(cells.is_number, row.filled)):
+            short = (x for x in titles if len(x.split()) <= 4 and not self._claim(x)[1])
+            claims += [(name, _MISSPELT) for x in short for name in self.overlaps_of(x)[:1]]
         return dict(sorted(claim for claim in claims if claim[1]))
 
     def score(self, rows: list[Row]) -> float:

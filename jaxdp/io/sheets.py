@@ -8,7 +8,6 @@ import io
 import itertools
 import json
 import logging
-import math
 import os
 import re
 import shutil
@@ -178,8 +177,8 @@ def _numbered(lines: Iterable[Sequence[Any]]) -> tuple[list[Row], list[int]]:
 
 def _escaped(cell: Any) -> Any:
     """In CSV, an apostrophe is all that keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, float):
-        return "" if math.isnan(cell) else cell
+    if isinstance(cell, (float, int)):
+        return cell if cell == cell else ""
     if isinstance(cell, str):
         return _FORMULA.sub(r"\1'", cell)
     return cell.isoformat() if isinstance(cell, datetime.date) else cell

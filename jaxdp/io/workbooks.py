@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import inspect
 import math
 import posixpath
 import zipfile
@@ -92,7 +93,8 @@ def _number_format(name: str, numbers: np.ndarray) -> tuple[str, int]:
     # Numbers as someone typed them, such as a discount of 0.99999, keep all their decimals.
     typed = (n for n in range(9) if np.allclose(sizes.round(n), sizes, rtol=1e-14, atol=0))
     decimals = next(typed, 2 if largest >= 100 else 4 if largest >= 0.1 else 6)
-    return f"#,##0.{'0' * decimals}" if decimals else "0", len(f"-{largest:,.{decimals}f}")
+    style = f"#,##0.{'0' * decimals}" if decimals else "General" if largest < 1e11 else "0"
+    return style, len(f"-{largest:,.{decimals}f}")
 
 
 def _column_style(name: str, cells: list[Any]) -> tuple[str, int]:
@@ -103,7 +105,7 @@ def _column_style(name: str, cells: list[Any]) -> tuple[str, int]:
         numbers = [x for x in cells if type(x) in (int, float)] if kinds - {int, float} else cells
         style, width = _number_format(name, np.array(numbers, float))
     if kinds - {int, float}:
-        width = max(width, *(len(str(x)) for x in cells if type(x) not in (int, float)))
+        width = max(width, max(len(str(x)) for x in cells if type(x) not in (int, float)))
     return style, max(width, len(name))
 
 
@@ -113,6 +115,13 @@ def write_workbook(
     """Text stays text, and NaN is an empty cell."""
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
+    from xlsxwriter.worksheet import Worksheet
+
+    class FastSheet(Worksheet):
+        """A cell's only attributes are its place and its format's number. Not searching them for
+        characters to escape saves the time that the formats cost."""
+
+        _escape_attributes = staticmethod(str)
 
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "remove_timezone": True})
     day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{x}"}) for x in ("", " hh:mm:ss"))
@@ -131,17 +140,24 @@ def write_workbook(
     def fitted(width: int) -> int:
         return min(max(width + 2, _NARROWEST), _WIDEST)
 
-    sheet, bold, formats = book.add_worksheet(), book.add_format({"bold": True}), []
+    sheet = book.add_worksheet(worksheet_class=FastSheet)
+    bold, formats = book.add_format({"bold": True}), []
     sheet.freeze_panes(1, 0)
     for column, (name, cells) in enumerate(columns.items()):
         style, width = _column_style(name, cells)
-        formats.append(book.add_format({"num_format": style}))
+        formats.append(None if style == "General" else book.add_format({"num_format": style}))
         sheet.set_column(column, column, fitted(width), formats[-1])
         sheet.write_string(0, column, name, bold)
+    # Most cells go the shortest way, past the wrapper that lets a place be given as "A1".
+    write_number, write_string = map(
+        inspect.unwrap, (Worksheet.write_number, Worksheet.write_string)
+    )
     for row, record in enumerate(zip(*columns.values(), strict=True), 1):
         for column, cell in enumerate(record):
-            if type(cell) is float and math.isfinite(cell):  # Most cells, so by the shortest way.
-                sheet.write_number(row, column, cell, formats[column])
+            if type(cell) in (float, int) and math.isfinite(cell):
+                write_number(sheet, row, column, cell, formats[column])
+            elif type(cell) is str and cell:
+                write_string(sheet, row, column, cell)
             elif cell != "":
                 write(sheet, row, column, cell)
     if about is not None:

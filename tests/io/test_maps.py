@@ -51,6 +51,8 @@ def test_what_the_start_pays_among_numbers(tmp_path, content, rewards):
     ("content", "message"),
     [
         ("S -1 -2 1*", "what does S pay"),
+        ("XXXX\n" + LAKE, "row 1, column 1: 'X' is not a cell"),
+        ("S . G\nwall wall wall", "row 2, column 1"),
         (LAKE.replace("SFFF", "SFXF"), "row 1, column 3: 'X' is not a cell"),
         (LAKE.replace("FFFH", "FFH"), "row 3: 3 cells"),
     ],

@@ -143,6 +143,7 @@ def test_carried_text_loses_nothing(tmp_path):
         ("price\n1,5\n", "one number or several"),
         ("price,Rental move cost\n1,2\n", "mean 'move_cost'"),
         ("price,Requests (lot 1)\n1,2\n", "mean 'requests'"),
+        ("Run,Price per day\n1,2\n", "mean 'price'"),
         ("name,tariff\na,1\n", "unknown column 'tariff'"),
         ("name,today,busy\nprice,10,11\n", "transpose"),
         ("price,move_cost\n10,2\n13,1\n23,3\n", "row 4: this row sums the others"),
