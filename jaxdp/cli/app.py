@@ -19,14 +19,13 @@ from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
 from jaxdp.cli import options, settings
-from jaxdp.cli.catalogue import FileOptions, find_problem
+from jaxdp.cli.catalogue import FileOptions, find_problem, names_a_table
 from jaxdp.cli.describing import describe_problem, list_problems
-from jaxdp.cli.pictures import PICTURE_SUFFIXES
+from jaxdp.cli.outputs import check_outputs
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
 from jaxdp.cli.sensitivity import run_sensitivity
 from jaxdp.cli.solving import run_solve
-from jaxdp.io.sheets import TABLE_SUFFIXES, check_output
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -111,7 +110,9 @@ def _question(
     texts = [*(set_ or []), *([] if discount is None else [f"discount={discount}"])]
     solver = settings.Solver(method, tol, temperature, horizon, average, problem.averaged)
     fixed = settings.read_settings(texts, problem.build, files)
-    return Question(name, problem, fixed, solver, start, files)
+    values = (text.partition("=")[2].strip() for text in texts)
+    sources = (*problem.sources, *(Path(value) for value in values if names_a_table(value)))
+    return Question(name, problem, fixed, solver, start, files, sources)
 
 
 def _command(function: Callable[..., None]) -> Callable[..., None]:
@@ -122,7 +123,13 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
     def command(float32: options.Float32 = False, **given: Any) -> None:
         with _running(float32):
             question = _question(**{name: given.pop(name) for name in shared})
-            _check_outputs(question, given, to_store=function.__name__ == "sweep")
+            named = [given.get(key) for key in ("scenarios", "baseline", "initial_policy")]
+            check_outputs(
+                given["out"],
+                given["picture"],
+                [*question.sources, *named],
+                function.__name__ == "sweep",
+            )
             function(question, **given)
 
     precision = inspect.signature(command).parameters["float32"]
@@ -130,18 +137,6 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {x.name: x.annotation for x in parameters}
     return app.command(function.__name__, help=function.__doc__)(command)
-
-
-def _check_outputs(question: Question, given: dict[str, Any], to_store: bool) -> None:
-    """Refuse now what could not be written later, or would replace an input."""
-    named = [given.get(key) for key in ("scenarios", "baseline", "initial_policy")]
-    inputs = [Path(path) for path in (*question.problem.sources, *named) if path]
-    tables = (*TABLE_SUFFIXES, ".zarr") if to_store else TABLE_SUFFIXES
-    for path, suffixes in ((given["out"], tables), (given["picture"], PICTURE_SUFFIXES)):
-        if path is not None:
-            check_output(path, suffixes)
-            if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
-                raise ValueError(f"{path} is also an input; choose another name for the output")
 
 
 @_command

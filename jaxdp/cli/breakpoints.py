@@ -11,7 +11,7 @@ from jaxdp import MDP, Solution, SolveError, Status
 from jaxdp.batch.job import Recipe
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
-from jaxdp.cli import tables
+from jaxdp.cli import outputs
 from jaxdp.cli.baseline import worth
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
@@ -88,7 +88,7 @@ def run_breakpoints(
         "changes": f"the first few of them, as ({', '.join(mdp.states)}): old -> new action",
     }
     where = named_state(mdp.states, state_labels(mdp, start))
-    tables.give(question, tables.Answers(table, meanings, where, [along.name]), out)
+    outputs.give(question, outputs.Answers(table, meanings, where, [along.name]), out)
     print(_summary(along, table), file=sys.stderr)
     if picture:
         curve = np.append(points, along.high), np.append(values[rows], values[-1])

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from jaxdp import io, problems
+from jaxdp.cli import wording
 from jaxdp.io.cells import find_label
-from jaxdp.io.sheets import READABLE_SUFFIXES
+from jaxdp.io.sheets import READABLE_SUFFIXES, WORKBOOK_SUFFIXES
 from jaxdp.io.transitions import read_table_model
+from jaxdp.io.workbooks import sheet_names
 from jaxdp.models import MDP
 from jaxdp.models.names import find_name, unknown_name
 from jaxdp.problems.gridworld import is_grid, walls_of
@@ -33,6 +35,7 @@ class Problem:
     averaged: bool = True
     #: Whether its rewards are minus the costs that the user gave, and are to be shown as those.
     costs: bool = False
+    terms: wording.Terms = wording.PLAIN
 
     def start_of(self, mdp: MDP, given: str | None) -> tuple[int, ...]:
         """The state that `--start` names, or the problem's own."""
@@ -82,15 +85,24 @@ class FileOptions:
     rewards: Path | None = None
     normalize: bool = False
 
+    def reading(self, path: Path) -> dict[str, Any]:
+        """A reader's keywords for a further file, which need not have the sheet that is named."""
+        has_sheet = path.suffix.lower() in WORKBOOK_SUFFIXES and self.sheet in sheet_names(path)
+        return {"sheet": self.sheet if has_sheet else None, "encoding": self.encoding}
+
+
+def names_a_table(text: str) -> bool:
+    return Path(text).suffix.lower() in READABLE_SUFFIXES
+
 
 BUILT_IN = {
-    "car-rental": Problem(problems.car_rental),
-    "grid-4x4": Problem(problems.grid_4x4, lambda mdp: (3, 0)),
-    "grid-4x3": Problem(problems.grid_4x3, lambda mdp: (2, 0)),
-    "gambler": Problem(problems.gambler, lambda mdp: (mdp.num_states // 2,)),
-    "lost-sales": Problem(problems.lost_sales),
-    "perishable": Problem(problems.perishable),
-    "savings": Problem(problems.savings),
+    "car-rental": Problem(problems.car_rental, terms=wording.CAR_RENTAL),
+    "grid-4x4": Problem(problems.grid_4x4, lambda mdp: (3, 0), terms=wording.GRID),
+    "grid-4x3": Problem(problems.grid_4x3, lambda mdp: (2, 0), terms=wording.GRID),
+    "gambler": Problem(problems.gambler, lambda mdp: (mdp.num_states // 2,), terms=wording.GAMBLER),
+    "lost-sales": Problem(problems.lost_sales, terms=wording.INVENTORY),
+    "perishable": Problem(problems.perishable, terms=wording.INVENTORY),
+    "savings": Problem(problems.savings, terms=wording.SAVINGS),
 }
 
 
@@ -101,7 +113,7 @@ def find_problem(name: str, files: FileOptions) -> Problem:
         raise ValueError("a grid from a file takes both: the problem gridworld, and --cells FILE")
     script, _, function = name.rpartition(":")
     if not known and not script.endswith(".py"):
-        if Path(name).suffix.lower() in READABLE_SUFFIXES:
+        if names_a_table(name):
             return _from_table(Path(name), files)
         choices = [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"]
         raise unknown_name("problem", name, choices)
@@ -119,10 +131,10 @@ def _from_grid(path: Path, files: FileOptions) -> Problem:
     def gridworld(step_reward: Any = 0.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
         return grid.model(step_reward, slip, discount)
 
-    if any("." in row for row in grid.cells):
-        return Problem(gridworld, lambda mdp: grid.start, (path,))
-    # No cell pays the step reward, so it is no parameter.
-    return Problem(functools.partial(gridworld, 0.0), lambda mdp: grid.start, (path,))
+    # Where no cell pays the step reward, it is no parameter.
+    paid = any("." in row for row in grid.cells)
+    build = gridworld if paid else functools.partial(gridworld, 0.0)
+    return Problem(build, lambda mdp: grid.start, (path,), terms=wording.GRID)
 
 
 def _from_script(path: Path, name: str) -> Problem:

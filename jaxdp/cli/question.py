@@ -24,6 +24,8 @@ class Question:
     #: The text of `--start`.
     start: str | None
     files: FileOptions
+    #: The files that the problem and its fixed parameters were read from.
+    sources: tuple[Path, ...]
 
     def model(self, changes: dict[str, Any] | None = None) -> MDP:
         build = self.problem.build
@@ -36,7 +38,7 @@ class Question:
         return self.problem.start_of(mdp, self.start)
 
     def policy_from(self, path: Path, mdp: MDP) -> np.ndarray:
-        return read_policy(path, mdp, sheet=self.files.sheet, encoding=self.files.encoding)
+        return read_policy(path, mdp, **self.files.reading(path))
 
     def legend(self, average: bool) -> Legend:
         problem, solver = self.problem, self.solver

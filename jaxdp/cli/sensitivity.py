@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxdp.backend.interruption import interruptibly
 from jaxdp.batch.keywords import declared_static, derived_sizes, keywords_for
-from jaxdp.cli import tables
+from jaxdp.cli import outputs
 from jaxdp.cli.baseline import worth
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
@@ -59,7 +59,7 @@ def run_sensitivity(question: Question, out: Path | None, picture: Path | None) 
         "by 1 percent. Both hold for small changes",
     }
     where = named_state(mdp.states, state_labels(mdp, start))
-    tables.give(question, tables.Answers(table, meanings, where, []), out)
+    outputs.give(question, outputs.Answers(table, meanings, where, []), out)
     if missing := [name for name, _, slope, _ in rows if not np.isfinite(slope)]:
         print(f"No derivative was found for {', '.join(missing)}.", file=sys.stderr)
     if picture:

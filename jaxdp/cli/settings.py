@@ -10,10 +10,10 @@ import numpy as np
 
 import jaxdp
 from jaxdp.batch.keywords import declared_static
-from jaxdp.cli.catalogue import FileOptions
+from jaxdp.cli.catalogue import FileOptions, names_a_table
 from jaxdp.io import cells, read_histograms
+from jaxdp.io.histograms import as_parameter
 from jaxdp.io.scenarios import default_for
-from jaxdp.io.sheets import READABLE_SUFFIXES
 from jaxdp.models.names import defaults_of, find_name, split_key, unknown_name
 
 METHODS = {
@@ -66,12 +66,8 @@ def read_settings(texts: Iterable[str], build: Any, files: FileOptions) -> dict[
     """`price=8`, `requests=3,4`, `routes=(0,1),(1,2)`, or `request_pmf=days.csv`."""
 
     def read(text: str, default: Any) -> Any:
-        if (
-            not isinstance(default, str | int | float)
-            and Path(text).suffix.lower() in READABLE_SUFFIXES
-        ):
-            histograms = read_histograms(text, sheet=files.sheet, encoding=files.encoding)
-            return histograms[0] if len(histograms) == 1 else histograms
+        if not isinstance(default, str | int | float) and names_a_table(text):
+            return as_parameter(read_histograms(text, **files.reading(Path(text))))
         several = not isinstance(default, str) and len(_items(text)) > 1
         if several and isinstance(default, int | float):
             raise ValueError(f"{text!r} could be one number or several; write 8.5, 1000 or (8,5)")

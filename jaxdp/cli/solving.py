@@ -10,12 +10,11 @@ from jaxdp import MDP, History, Solution
 from jaxdp.backend.interruption import interruptibly
 from jaxdp.cli import report
 from jaxdp.cli.baseline import compare, has_long_run
+from jaxdp.cli.catalogue import names_a_table
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import METHODS, read_steps
 from jaxdp.io import cells, write_policy
-from jaxdp.io.policies import find_label
-from jaxdp.io.sheets import READABLE_SUFFIXES
 from jaxdp.problems.gridworld import is_grid
 
 #: `--show all` looks this many steps ahead, and then that many times as far.
@@ -74,12 +73,12 @@ def run_solve(
 
 def _read_first_policy(question: Question, text: str, mdp: MDP) -> Any:
     """A file, or the label of one action for every state."""
-    if Path(text).suffix.lower() in READABLE_SUFFIXES:
+    if names_a_table(text):
         return question.policy_from(Path(text), mdp)
     labels = np.asarray(mdp.actions)
     try:
         if labels.ndim == 1:
-            return find_label(labels, text.strip())
+            return cells.find_label(labels, text.strip())
         parts = [cells.number(part) for part in text.strip("()[] ").split(",")]
         return int(mdp.action_index(np.broadcast_to(parts, labels.shape[1:])))
     except ValueError as error:

@@ -14,7 +14,7 @@ from jaxdp.batch.job import RESERVED, Recipe
 from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
-from jaxdp.cli import tables
+from jaxdp.cli import outputs
 from jaxdp.cli.figures import Figures, start_actions
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
@@ -63,14 +63,17 @@ def run_sweep(
     if shard and not (to_zarr or store):
         raise ValueError("shards share a store: give --out FILE.zarr, or --store")
     build, files, frame = question.problem.build, question.files, None
+    inputs = [scenarios, baseline, *question.sources]
     if scenarios is not None:
         frame = read_scenarios(scenarios, build, sheet=files.sheet, encoding=files.encoding)
+        inputs += frame.attrs["sources"]
+        outputs.check_outputs(out, picture, inputs, to_store=True)
     plan = Plan(build, grid, frame, question.fixed, static)
     if out:
         check_rows(out, plan.size)
     scratch = None
     if out and not (to_zarr or store) and plan.size >= _RESUMABLE:
-        scratch = _scratch_store(out, question, grid, [scenarios, baseline])
+        scratch = _scratch_store(out, question, grid, inputs)
 
     figures = Figures(question, plan, baseline)
     sweep = Sweep(Recipe(build, question.solver, figures, ("value", "action") * to_zarr), plan)
@@ -82,16 +85,16 @@ def run_sweep(
     legend = question.legend("gain" in results)
     found = _figures(sweep, results, legend)
     table = _table(plan, results, found, {} if frame is None else frame.attrs["carried"])
-    answers = tables.Answers(
+    answers = outputs.Answers(
         table,
         _meanings(found, legend, figures.loss_is_worst),
         figures.describe_start(list(sweep.jobs.values())),
         [column.key for column in plan.columns],
     )
     if to_zarr:
-        tables.explain(answers)
+        outputs.explain(answers)
     else:
-        tables.give(question, answers, out)
+        outputs.give(question, answers, out)
     if picture:
         _draw(picture, plan, table, found)
     if scratch:
@@ -115,7 +118,7 @@ def _scratch_store(
     """A name beside `out` that the same command finds again."""
     request = digest_of(
         repr((question.fixed, question.solver, question.start, working_dtype().name, list(grid))),
-        *(np.fromfile(path, np.uint8) for path in (*inputs, *question.problem.sources) if path),
+        *(np.fromfile(path, np.uint8) for path in inputs if path),
         *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
     )
     return out.with_name(f"{out.name}.{request[:8]}.unfinished")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxdp import MDP
-from jaxdp.problems.gridworld import ARROWS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,14 +36,16 @@ def _move(label: Any) -> str:
     )
 
 
+PLAIN = Terms()
 CAR_RENTAL = Terms(
     "day",
     "cars moved overnight from lot 1 to lot 2, and if negative from lot 2 to lot 1; "
     "with more lots, the cars that each gains",
     _move,
 )
-_DIRECTIONS = dict(zip(ARROWS, ["up", "right", "down", "left"], strict=True))
-GRID = Terms("step", "0 is up, 1 right, 2 down, 3 left", lambda label: _DIRECTIONS[ARROWS[label]])
+GRID = Terms(
+    "step", "0 is up, 1 right, 2 down, 3 left", ("up", "right", "down", "left").__getitem__
+)
 GAMBLER = Terms("flip", "the stake", "stake {}".format)
 INVENTORY = Terms("period", "the units ordered", "order {}".format)
 SAVINGS = Terms("period", "the wealth kept for the next period", "keep {:.6g}".format)

@@ -25,8 +25,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 XLSX_ROWS = 1_048_576
 #: How far down a header is looked for.
 LEADING_ROWS = 100
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-READABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+READABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 #: Where a formula could begin: at a cell's start, or after what another locale splits cells at.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=['\" ]*[-=+@])")
 _ESCAPED_FORMULA = re.compile(r"(^|[;\t\r\n])'(?=['\" ]*[-=+@])")
@@ -85,7 +85,7 @@ def read_sheet(
 ) -> Sheet:
     """`score` picks a text's delimiter or, unless `sheet` names one, a workbook's sheet."""
     path = Path(path)
-    is_workbook = path.suffix.lower() in _WORKBOOKS
+    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
     check_memory(
         path.stat().st_size * (150 if is_workbook else 40), str(path), "split it", on_host=True
     )

@@ -59,7 +59,7 @@ def test_a_workbook_with_notes_and_an_offset_table(tmp_path):
 
 
 def test_symbols_notes_and_row_numbers(tmp_path):
-    content = ",Scenario,price,Notes\n0,\u221210% Δ,€10,ask Jo\n1,b,2,\n"
+    content = ",Scenario,price,Notes\n0,\u221210% Δ,€10,ask ops\n1,b,2,\n"
     frame = io.read_scenarios(saved(tmp_path, content), car_rental)
     assert frame.price.to_dict() == {"\u221210% Δ": 10, "b": 2}
 

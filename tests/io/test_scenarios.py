@@ -27,7 +27,7 @@ def test_the_first_sheet_that_names_a_parameter_is_read(tmp_path, notices):
     day = datetime.date(2027, 1, 4)
     path = workbook(
         tmp_path,
-        cover=[["Name", "Jo"]],
+        cover=[["Name", "Fleet plan"]],
         hidden=[["price"], [1]],
         plans=[["ID", "Date", "Owner", "Done", "Price ($/day)"], [7, day, "ops", True, 10]],
         old=[["name", "price", "move_cost"], ["a", 7, 4]],

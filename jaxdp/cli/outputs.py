@@ -1,14 +1,16 @@
-"""Giving a table of answers, with what its columns mean."""
+"""Where answers go: checking the files first, and giving a table with what its columns mean."""
 
 import importlib.metadata
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxdp.cli.pictures import PICTURE_SUFFIXES
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import aligned
 from jaxdp.cli.wording import shown
-from jaxdp.io.sheets import write_csv, write_table
+from jaxdp.io.sheets import TABLE_SUFFIXES, check_output, write_csv, write_table
 from jaxdp.models.arrays import working_dtype
 from jaxdp.models.names import defaults_of
 
@@ -23,6 +25,19 @@ class Answers(NamedTuple):
     start: str
     #: The parameters that are not fixed.
     varied: list[str]
+
+
+def check_outputs(
+    out: Path | None, picture: Path | None, inputs: Iterable[Path | str | None], to_store: bool
+) -> None:
+    """Refuse now what could not be written later, or would replace an input."""
+    read = [Path(path) for path in inputs if path and Path(path).exists()]
+    tables = (*TABLE_SUFFIXES, ".zarr") if to_store else TABLE_SUFFIXES
+    for path, suffixes in ((out, tables), (picture, PICTURE_SUFFIXES)):
+        if path is not None:
+            check_output(path, suffixes)
+            if path.exists() and any(map(path.samefile, read)):
+                raise ValueError(f"{path} is also an input; choose another name for the output")
 
 
 def give(question: Question, answers: Answers, out: Path | None) -> None:
@@ -52,7 +67,7 @@ def _about(question: Question, answers: Answers) -> list[list[Any]]:
     options = {"horizon": solver.horizon, "temperature": solver.temperature, "tol": solver.tol}
     return [
         ["Problem", question.name],
-        *(["Read from", str(path)] for path in question.problem.sources),
+        *(["Read from", str(path)] for path in question.sources),
         ["Start", answers.start],
         ["Varied", ", ".join(answers.varied)],
         *([name.capitalize(), x] for name, x in options.items() if x is not None),
