@@ -27,18 +27,28 @@ def least_progress(bellman: Bellman, chain: Chain, lengths: Array) -> Array:
     return jnp.where(lengths.min() >= 0, fall, 0)
 
 
-def enclose(
+def _slack(error: Array, lengths: Array, progress: Array) -> Array:
+    """How far `[S]` values with a residual of `error` can be from those of a chain that ends."""
+    return error * lengths / jnp.where(progress > 0, progress, 1)
+
+
+def lower_values(bellman: Bellman, chain: Chain, values: Array, lengths: Array) -> Array:
+    """Values `[S]` below the chain's own; -inf unless `lengths` prove that it ends."""
+    progress = least_progress(bellman, chain, lengths)
+    slack = _slack(residual_bound(bellman, chain, values), lengths, progress)
+    lower = values - slack * (1 + 8 * bellman.roundoff) - 2 * bellman.roundoff * norm(values)
+    return jnp.where(progress > 0, lower, -jnp.inf)
+
+
+def upper_values(
     bellman: Bellman, chain: Chain, values: Array, lengths: Array, active: Array
-) -> tuple[Array, Array, Array]:
-    """Values `[S]` below the chain's, values above every policy's, and whether both are proved."""
+) -> tuple[Array, Array]:
+    """Values `[S]` above every policy's, and whether both that and the chain's end are proved."""
     assert bellman.may_rest is not None
     error, progress = (
         residual_bound(bellman, chain, values),
         least_progress(bellman, chain, lengths),
     )
-    slack = error * lengths / jnp.where(progress > 0, progress, 1)
-    size = norm(values)
-    lower = values - slack * (1 + 8 * bellman.roundoff) - 2 * bellman.roundoff * size
 
     def ceiling(upper: Array, margin: Array) -> tuple[Array, Array]:
         """A true upper bound on a backup of `upper`, and the same with some room to spare."""
@@ -66,10 +76,10 @@ def enclose(
         holds = (tight <= upper).all()
         return jnp.where(tight <= upper, upper, roomy), holds, count + 1
 
-    upper = values + 2.5 * slack
+    upper = values + 2.5 * _slack(error, lengths, progress)
     upper = jnp.where(bellman.may_rest, jnp.maximum(upper, 0), upper)
     most = 5000 + values.size // 4
     active &= progress > 0
     start = (upper, jnp.array(False), jnp.where(active, 0, most).astype(jnp.int32))
     upper, holds, _ = lax.while_loop(lambda carry: ~carry[1] & (carry[2] < most), lift, start)
-    return lower, upper, holds
+    return upper, holds

@@ -182,10 +182,12 @@ def solve(
     active: Any = True,
     measure: Callable[[Array], Array] = norm,
     level: int = 0,
+    max_work: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
     The first budget is doubled `level` times, which spares Krylov steps the loss of a restart.
+    No further attempt starts after `max_work` operator applications.
     Returns the solution, whether it got there, and the operator applications spent.
     """
     roundoff, scale = unit_roundoff(b.dtype), measure(b)
@@ -194,7 +196,8 @@ def solve(
         return 2 * roundoff * (measure(x) + scale)
 
     def going(r: _Refinement) -> Array:
-        return r.going & (r.size > jnp.maximum(relative * scale, floor(r.x)))
+        affordable = max_work is None or r.work < max_work
+        return r.going & affordable & (r.size > jnp.maximum(relative * scale, floor(r.x)))
 
     def refine(r: _Refinement) -> _Refinement:
         target = jnp.maximum(relative * scale, floor(r.x)) / r.size * norm(r.residual) / 2

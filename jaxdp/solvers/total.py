@@ -2,8 +2,8 @@
 
 A residual proves nothing here, and a policy that never ends has no equation for its values. So
 the chosen method only opens; policy iteration over policies that end finishes; and the answer is
-enclosed between that policy's values and a function that no action can exceed.
-`docs/solving.md` has the proof.
+enclosed between that policy's values and a function that no action can exceed. Of tied actions
+the first is returned, if that policy can be certified too. `docs/solving.md` has the proof.
 """
 
 from typing import Any, NamedTuple
@@ -14,13 +14,23 @@ from jax import Array, lax
 from jaxdp.models.arrays import norm
 from jaxdp.models.status import Status, flag
 from jaxdp.solvers import linear
-from jaxdp.solvers.batching import select
+from jaxdp.solvers.batching import select, when
 from jaxdp.solvers.bellman import REST, Backup, Bellman, Chain
 from jaxdp.solvers.bounds import Bound, Criterion, Residual
-from jaxdp.solvers.enclosure import backup_rounding, enclose, least_progress, residual_bound
+from jaxdp.solvers.enclosure import (
+    backup_rounding,
+    least_progress,
+    lower_values,
+    residual_bound,
+    upper_values,
+)
 from jaxdp.solvers.loop import RUNNING, Answer, Method, Request, fixed_point
 from jaxdp.solvers.reachability import can_reach, ends_at_once, free_loops, lead_to_the_end, settle
+from jaxdp.solvers.ties import first_best_actions
 from jaxdp.solvers.value_iteration import ValueIteration
+
+#: Where rounding keeps the bound above the tolerance, breaking ties may widen it this many times.
+_BOUND_GROWTH = 4
 
 
 class _Opening(Criterion):
@@ -55,39 +65,80 @@ def solve_total(bellman: Bellman, request: Request, fault: Array, method: Method
     may_rest, resting_actions = free_loops(bellman, fault == 0)
     bellman = bellman._with(may_rest=may_rest)
     start = _open(bellman, request, fault, method)
-    end = lax.while_loop(
-        lambda at: at.status == RUNNING, lambda at: _improve(bellman, request, at), start
-    )
+    breaks_ties = bellman.temperature is None and request.policy is None
+    breaks_ties &= bellman.pairs.shape[1] > 1
+    end, tie_broken = _iterate_policies(bellman, request, start, breaks_ties)
 
-    final = end.current if bellman.temperature is None else end.proposal
-    chain = bellman.chain(final.policy, final.log_probabilities)
+    def chain_of(at: _Round) -> tuple[Backup, Chain]:
+        final = at.current if bellman.temperature is None else at.proposal
+        return final, bellman.chain(final.policy, final.log_probabilities)
+
     sound = end.evaluated & (end.status <= Status.MAX_STEPS.value)
-    lower, upper, enclosed = enclose(bellman, chain, end.values, end.lengths, sound)
-    # Where the policy is not surely better than resting, rest: it then earns at least `lower`.
-    resting = (final.policy == REST) | (may_rest & enclosed & (lower <= 0))
-    lower = jnp.where(resting, 0, lower)
+    upper, enclosed = upper_values(bellman, chain_of(end)[1], end.values, end.lengths, sound)
 
-    values = jnp.where(resting, 0, end.values)
-    if bellman.pairs.terminal is not None:
-        values = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, values)
-    size = norm(values)
-    width = jnp.maximum(upper - values, values - lower).max()
-    bound = jnp.where(enclosed, width * (1 + 4 * bellman.roundoff), jnp.inf)
+    def answer_with_policy_of(at: _Round) -> Answer:
+        final, chain = chain_of(at)
+        lower = lower_values(bellman, chain, end.values, at.lengths)
+        # Where the policy is not surely better than resting, rest: it then earns at least `lower`.
+        resting = (final.policy == REST) | (may_rest & enclosed & (lower <= 0))
+        lower = jnp.where(resting, 0, lower)
 
-    status = jnp.where(enclosed, request.at_floor(bound, size, bellman), Status.UNCERTIFIED.value)
-    status = jnp.where(end.status != 0, end.status, status)
-    status = flag(enclosed & (bound <= request.tolerance(size)), Status.CONVERGED, status)
-    return Answer(
-        values=values,
-        centred=values,
-        policy=jnp.where(resting, resting_actions, final.policy),
-        log_probabilities=final.log_probabilities,
-        gain=jnp.zeros_like(bound),
-        bound=bound,
-        status=status,
-        steps=end.steps,
-        culprit=end.culprit,
-    )
+        values = jnp.where(resting, 0, end.values)
+        if bellman.pairs.terminal is not None:
+            values = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, values)
+        size = norm(values)
+        width = jnp.maximum(upper - values, values - lower).max()
+        bound = jnp.where(enclosed, width * (1 + 4 * bellman.roundoff), jnp.inf)
+
+        at_floor = request.at_floor(bound, size, bellman)
+        status = jnp.where(enclosed, at_floor, Status.UNCERTIFIED.value)
+        status = jnp.where(end.status != 0, end.status, status)
+        status = flag(enclosed & (bound <= request.tolerance(size)), Status.CONVERGED, status)
+        return Answer(
+            values=values,
+            centred=values,
+            policy=jnp.where(resting, resting_actions, final.policy),
+            log_probabilities=final.log_probabilities,
+            gain=jnp.zeros_like(bound),
+            bound=bound,
+            status=status,
+            steps=end.steps,
+            culprit=end.culprit,
+        )
+
+    found = answer_with_policy_of(end)
+    if not breaks_ties:
+        return found
+    first = answer_with_policy_of(tie_broken)
+    allowed = jnp.maximum(request.tolerance(norm(found.values)), _BOUND_GROWTH * found.bound)
+    return select((first.status == 0) & (first.bound <= allowed), first, found)
+
+
+def _iterate_policies(
+    bellman: Bellman, request: Request, start: _Round, breaks_ties: bool
+) -> tuple[_Round, _Round]:
+    """Policy iteration's last round; and one more, which tries the first of all tied actions.
+
+    The second is the same as the first if there is nothing to try. Both come from one loop, so
+    that a round is compiled once.
+    """
+
+    def propose_first(at: _Round) -> _Round:
+        first = first_best_actions(bellman, at.current.policy, at.values, at.proposal.values)
+        return at._replace(proposal=at.proposal._replace(policy=first))
+
+    def step(carry: tuple[_Round, _Round, Array]) -> tuple[_Round, _Round, Array]:
+        at = carry[0]
+        only_ties = at.status != RUNNING
+        new = _improve(bellman, request, at, only_ties)
+        going = new.status == RUNNING
+        if breaks_ties:
+            optimal = ~only_ties & new.evaluated & (new.status == Status.CONVERGED.value)
+            new = when(optimal, propose_first, new)
+            going |= optimal & (new.proposal.policy != new.current.policy).any()
+        return select(only_ties, at, new), new, going & ~only_ties
+
+    return lax.while_loop(lambda carry: carry[2], step, (start, start, start.status == RUNNING))[:2]
 
 
 def _open(bellman: Bellman, request: Request, fault: Array, method: Method) -> _Round:
@@ -114,19 +165,25 @@ def _open(bellman: Bellman, request: Request, fault: Array, method: Method) -> _
     )
 
 
-def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
-    """Make the proposal end, evaluate it, and propose a better one."""
-    policy, culprit = _ending_policy(bellman, at)
+def _improve(bellman: Bellman, request: Request, at: _Round, only_ties: Array) -> _Round:
+    """Make the proposal end, evaluate it, and propose a better one.
+
+    If the proposal differs from the current policy by `only_ties`, the values stay as they are.
+    """
+    policy, culprit = _ending_policy(bellman, at, only_ties)
     chain = bellman.chain(policy.policy, policy.log_probabilities)
     rewards, active = chain.rewards(), culprit < 0
 
-    def solve(problem: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        return linear.solve(chain.expect, *problem, active=active)[:2]
+    def solve(problem: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+        b, guess, target, max_work = problem
+        return linear.solve(chain.expect, b, guess, target, active=active, max_work=max_work)[:2]
 
     guesses = jnp.stack([_guess_lengths(chain, at), at.values])
     targets = jnp.array([0.25, 0], bellman.dtype)
+    for_ties = jnp.array([_work_for_ties(len(rewards)), 0], jnp.int32)
+    budgets = jnp.where(only_ties, for_ties, jnp.iinfo(jnp.int32).max)
     (lengths, values), _ = lax.map(
-        solve, (jnp.stack([jnp.ones_like(rewards), rewards]), guesses, targets)
+        solve, (jnp.stack([jnp.ones_like(rewards), rewards]), guesses, targets, budgets)
     )
 
     error = residual_bound(bellman, chain, values)
@@ -150,6 +207,12 @@ def _improve(bellman: Bellman, request: Request, at: _Round) -> _Round:
     return select(good & active, advanced, kept)
 
 
+def _work_for_ties(states: int) -> int:
+    """The expectations to spend on proving that the first tied actions end, which they may do
+    only after astronomically many steps. A small model gets enough to reach the LU fallback."""
+    return 100 + (states if states <= linear.DIRECT_LIMIT else int(states**0.5))
+
+
 def _guess_lengths(chain: Chain, at: _Round) -> Array:
     """If every step costs, the cost to go measures the steps to go; this spares their solve."""
     rewards, running = chain.rewards(), ~ends_at_once(chain)
@@ -160,7 +223,7 @@ def _guess_lengths(chain: Chain, at: _Round) -> Array:
     return jnp.where(even, guess, at.lengths)
 
 
-def _ending_policy(bellman: Bellman, at: _Round) -> tuple[Backup, Array]:
+def _ending_policy(bellman: Bellman, at: _Round, only_ties: Array) -> tuple[Backup, Array]:
     """The proposal, changed where it never ends; and a state whose value is unbounded, or -1."""
     assert bellman.may_rest is not None
     proposal = at.proposal
@@ -169,7 +232,7 @@ def _ending_policy(bellman: Bellman, at: _Round) -> tuple[Backup, Array]:
     # Lengths that fall at every step prove at once what a search would take many steps to.
     ends = least_progress(bellman, chain, _guess_lengths(chain, at)) > 0
     trapped = ~(keep & (ends | can_reach(chain, ends_at_once(chain), bellman.dtype, keep & ~ends)))
-    gaining = _gaining(bellman, chain, at.values, trapped & at.evaluated)
+    gaining = _gaining(bellman, chain, at.values, trapped & at.evaluated & ~only_ties)
 
     # The first proposal is mended from scratch; a later one falls back on the policy before it.
     mend = trapped & ~at.evaluated

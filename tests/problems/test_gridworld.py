@@ -4,7 +4,7 @@ import pytest
 import jaxdp
 from jaxdp import PolicyIteration, ValueIteration
 from jaxdp.problems import arrows, gambler, grid_4x3, grid_4x4, gridworld
-from tests.helpers import assert_certified
+from tests.helpers import METHODS, assert_certified
 
 UNIFORM = np.full((4, 4, 4), 0.25)
 # Sutton and Barto, Figure 4.1.
@@ -115,3 +115,19 @@ def test_reference_gambler(reference):
         assert_certified(solution, case["values"])
         best = np.asarray(jaxdp.optimal_actions(mdp, solution))
         assert [mdp.actions[row].tolist() for row in best[1:-1]] == case["optimal_stakes"][1:-1]
+        assert solution.action[1:-1].tolist() == [min(x) for x in case["optimal_stakes"][1:-1]]
+
+
+#: Figure 4.3, for capitals 1 to 99: the way to the nearest multiple of 25, or at one, bold play.
+SMALLEST_STAKES = [min(s % 25, -s % 25) or min(s, 100 - s) for s in range(1, 100)]
+
+
+@pytest.mark.parametrize("method", ["default", "policy"])
+def test_the_gambler_takes_the_smallest_best_stake(method):
+    for p, stakes in {0.4: SMALLEST_STAKES, 0.25: SMALLEST_STAKES, 0.5: [1] * 99}.items():
+        assert jaxdp.solve(gambler(p), METHODS[method]).action[1:-1].tolist() == stakes
+
+
+def test_the_smallest_stake_in_a_float32_sweep(float32):
+    results = jaxdp.sweep(gambler, grid={"p": [0.4, 0.25]})
+    assert results.action.values[:, 1:-1].tolist() == [SMALLEST_STAKES] * 2

@@ -31,6 +31,33 @@ def test_a_loop_that_barely_loses_or_gains():
         jaxdp.solve(deterministic([[0, 2], [0, 2]], [[1e-9, 1], [0, 5]]))
 
 
+def test_the_first_of_tied_actions_is_returned():
+    # From state 0, the direct way looks better until state 1's value is known.
+    mdp = deterministic([[1, 2], [2, 2]], [[0, 1], [1, -1]])
+    assert jaxdp.solve(mdp).policy[:2].tolist() == [0, 0]
+    assert jaxdp.solve(mdp, initial_policy=np.array([1, 0, 0])).policy[:2].tolist() == [1, 0]
+
+
+def test_a_tied_action_that_never_ends_is_passed_over():
+    solution = jaxdp.solve(deterministic([[1, 2], [1, 2]], [[0, 1], [0, 1]]))
+    assert_certified(solution, [1, 1, 0])
+    assert solution.policy[1] == 1
+
+
+def test_a_small_difference_is_no_tie_beside_a_large_value():
+    solution = jaxdp.solve(deterministic([[2, 2], [2, 2]], [[1e-12, 2e-12], [1e6, 1e6]]))
+    assert solution.policy[:2].tolist() == [1, 0]
+
+
+def test_a_tied_action_too_slow_to_certify_is_passed_over():
+    # Waiting also wins for certain, but only after 1e12 steps.
+    chances = np.array([[[1 - 1e-12, 1e-12], [0, 1]], [[0, 1], [0, 1]]])
+    mdp = MDP(chances, np.zeros((2, 2)), 1, terminal=[False, True], terminal_values=[0, 1])
+    solution = jaxdp.solve(mdp, jaxdp.PolicyIteration())
+    assert_certified(solution, [1, 1])
+    assert solution.policy[0] == 1
+
+
 def test_a_step_limit_holds():
     with pytest.raises(SolveError, match="MAX_STEPS"):
         jaxdp.solve(grid_4x3(), jaxdp.ValueIteration(), max_steps=3)
