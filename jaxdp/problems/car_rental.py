@@ -43,25 +43,35 @@ def car_rental(
 
     A state is the number of cars at each lot. With two lots, `mdp.actions` counts the cars moved
     from the first to the second; with more, it is `[A, lots]`, the cars that each lot gains, by
-    the cheapest way along the routes. The metrics are "rented", "lost" and "moved".
+    the cheapest way along the routes.
 
     Args:
-        max_cars: Capacity, for all lots or for each. Returns above it vanish.
-        max_move: The most cars a night on each route.
-        requests: The Poisson mean at each lot. Its length sets the number of lots.
-        returns: Likewise.
-        price: Income for a rental, at all lots or at each.
-        move_cost: Cost for a car, on all routes or on each.
-        discount: From 0 to 1.
-        free_moves: Cars a night that go free along the first route, from its first lot.
-        parking_limit: A lot that holds more cars than this after the move pays `parking_cost`.
-        parking_cost: For all lots or for each, like the limit.
+        max_cars: The most cars that a lot holds, for all lots or for each. Returns above it vanish.
+        max_move: The most cars moved in a night on each route.
+        requests: The mean number of cars requested a day at each lot, which is Poisson. Its length
+            sets the number of lots.
+        returns: The mean number of cars returned a day at each lot, which is Poisson. They can be
+            rented from the next day.
+        price: The income from one rental, in money, at all lots or at each.
+        move_cost: The cost of moving one car, in money, on all routes or on each.
+        discount: What a reward one day later is worth now, from 0 to 1.
+        free_moves: The cars a night that go free along the first route, from its first lot.
+        parking_limit: The most cars that a lot keeps overnight, after the move, without paying
+            `parking_cost`; for all lots or for each.
+        parking_cost: The fee a night, in money, for a lot that is over `parking_limit` by any
+            number of cars; for all lots or for each.
         overflow: A move that would overfill a lot is forbidden ("forbid"), or is paid for
             and loses the extra cars ("discard").
         routes: Pairs of lots, numbered from 0, that cars can move between; by default all.
-        request_pmf: Counts or probabilities of 0, 1, 2, ... requests, in place of the Poisson
-            law: one histogram for all lots, or one for each.
-        return_pmf: Likewise.
+        request_pmf: Counts or probabilities of days with 0, 1, 2, ... requests, in place of
+            `requests`: one histogram for all lots, or one for each.
+        return_pmf: Counts or probabilities of days with 0, 1, 2, ... returns, in place of
+            `returns`: one histogram for all lots, or one for each.
+
+    Metrics:
+        rented: The cars rented a day, at all lots together.
+        lost: The requests a day that find no car, at all lots together.
+        moved: The cars moved a night; a car counts once for each route that it takes.
     """
     given = [
         _per_lot(request_pmf, 2) if request_pmf is not None else _per_lot(requests, 1),

@@ -18,7 +18,13 @@ def gambler(p: Any = 0.4, goal: int = 100, discount: Any = 1.0) -> MDP:
     """Stake part of a capital on a coin that wins with chance `p`, until ruin or `goal`.
 
     The goal is worth 1, so a value is the chance of reaching it. The actions are the stakes, from
-    1 up to what the gambler has or needs.
+    1 up to what the gambler has or needs. Where several are best, `solve` returns the smallest, as
+    in the book's Figure 4.3.
+
+    Args:
+        p: The chance of winning a flip, from 0 to 1. A win pays as much as was staked.
+        goal: The capital that ends the game with a win, in whole units of money.
+        discount: What a reward one flip later is worth now, from 0 to 1.
     """
     goal, numbers = whole(goal, "goal", 2), Numbers()
     check_table(goal + 1, goal // 2, 40, "lower the goal")

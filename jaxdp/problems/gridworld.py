@@ -26,10 +26,11 @@ def gridworld(cells: Any, terminals: Any, slip: Any = 0.0, discount: Any = 1.0) 
     put. A wall is a terminal state worth 0 that is never entered and allows only action 0.
 
     Args:
-        cells: Rows of rewards, with None for a wall.
-        terminals: `(row, column)` pairs. Such a cell is worth its reward.
-        slip: The total chance of going sideways, half to each side.
-        discount: From 0 to 1.
+        cells: Rows of the rewards for a step from each cell, with None for a wall.
+        terminals: The cells that end the episode, as `(row, column)` pairs counted from 0. Such a
+            cell is worth its reward.
+        slip: The chance that a move goes sideways, from 0 to 1, half of it to each side.
+        discount: What a reward one step later is worth now, from 0 to 1.
     """
     rewards, walls = _read_cells(cells)
     check_table(walls.size, len(MOVES), 60, "use a smaller grid")
@@ -95,14 +96,28 @@ def _build(rewards: Array, walls: Array, terminal: Array, slip: Array) -> MDP:
 
 
 def grid_4x4(step_reward: Any = -1.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
-    """Sutton and Barto's Example 4.1: two opposite corners end the episode."""
+    """Sutton and Barto's Example 4.1: two opposite corners end the episode.
+
+    Args:
+        step_reward: The reward for each step before the end; a negative one is a cost.
+        slip: The chance that a move goes sideways, from 0 to 1, half of it to each side.
+        discount: What a reward one step later is worth now, from 0 to 1.
+    """
     corners = [(0, 0), (3, 3)]
     cells = [[0.0 if (r, c) in corners else step_reward for c in range(4)] for r in range(4)]
     return gridworld(cells, corners, slip, discount)
 
 
 def grid_4x3(step_reward: Any = -0.04, slip: Any = 0.2, discount: Any = 1.0) -> MDP:
-    """Russell and Norvig's 4x3 world. It starts at the bottom left, `(2, 0)`."""
+    """Russell and Norvig's 4x3 world. It starts at the bottom left, `(2, 0)`.
+
+    The episode ends at the top right, which is worth 1, or just below, which is worth -1.
+
+    Args:
+        step_reward: The reward for each step before the end; a negative one is a cost.
+        slip: The chance that a move goes sideways, from 0 to 1, half of it to each side.
+        discount: What a reward one step later is worth now, from 0 to 1.
+    """
     step = step_reward
     cells = [[step, step, step, 1.0], [step, None, step, -1.0], [step, step, step, step]]
     return gridworld(cells, [(0, 3), (1, 3)], slip, discount)

@@ -33,15 +33,29 @@ def lost_sales(
     """Order each period; the order arrives `lead_time` periods later, and unmet demand is lost.
 
     A state is the stock after this period's delivery, then the orders due in 1, 2, ... periods.
-    A unit left over costs `holding_cost` and a lost sale `penalty`; the reward is minus the cost.
-    `demand` is "poisson" or "geometric". Without a discount, use `solve_average`. The metrics are
-    "sold", "lost" and "held".
+    The reward is minus the cost of the units left over and of the sales lost.
 
     A cap that is given is part of the problem: stock above `max_stock` is dropped, and no order
     exceeds `max_order`. By default the caps are proved to leave the optimum alone, and an order
     that would take the stock plus all orders above `max_stock` is forbidden, so no state within
     that limit leads to one beyond it. Traced parameters cannot size the model: outside `sweep`, if
     they need more than 42 and 13, the status is `INVALID_PARAMETER`; pass `**lost_sales_caps(...)`.
+
+    Args:
+        lead_time: The periods from placing an order to its delivery, from 1 to 31.
+        mean_demand: The mean number of units demanded a period.
+        penalty: The cost of each unit of demand that is lost, in money.
+        holding_cost: The cost of each unit left over at the end of a period, in money.
+        max_stock: The most units in stock; by default enough to leave the optimum alone.
+        max_order: The most units in one order; by default enough to leave the optimum alone.
+        demand: The distribution of a period's demand: "poisson" or "geometric".
+        discount: What a reward one period later is worth now, from 0 to 1. Without one, the
+            average reward a period is meant: use `solve_average`.
+
+    Metrics:
+        sold: The units sold a period.
+        lost: The units of demand a period that find no stock.
+        held: The units left over at the end of a period.
     """
     lead_time, numbers = whole(lead_time, "lead_time", 1, most=31), Numbers()
     demand = one_of(demand, "demand", list(_LAWS))

@@ -42,11 +42,26 @@ def perishable(
     """Order each period; a unit arrives after `lead_time` periods and can be sold for `life`.
 
     A state is the orders on their way, newest first, then the stock by age, freshest first.
-    `issuing` sells the freshest units first ("lifo") or the oldest ("fifo"). Demand is a gamma
-    variable with this mean and coefficient of `variation`, rounded, and cut at `max_demand` if
-    that is given. The supplier takes orders of up to `max_order`. The costs are for a unit ordered,
-    short, expired and carried over; the reward is minus their sum. The metrics are "short",
-    "wasted" and "held".
+    Demand is a gamma variable, rounded to whole units. The reward is minus the sum of the costs.
+
+    Args:
+        life: The periods in which a unit can be sold, from 1 to 31, counting that of its delivery.
+        lead_time: The periods from placing an order to its delivery, from 1 to 31.
+        issuing: Which units are sold first: the freshest ("lifo") or the oldest ("fifo").
+        mean_demand: The mean number of units demanded a period, before rounding.
+        variation: The standard deviation of demand, as a share of its mean.
+        order_cost: The cost of each unit ordered, in money.
+        shortage_cost: The cost of each unit of demand that is not met, in money.
+        waste_cost: The cost of each unit that expires, in money.
+        holding_cost: The cost of each unit carried over to the next period, in money.
+        max_order: The most units that the supplier takes in one order.
+        max_demand: The most units demanded a period; more count as this. By default no limit.
+        discount: What a reward one period later is worth now, from 0 to 1.
+
+    Metrics:
+        short: The units of demand a period that are not met.
+        wasted: The units that expire a period.
+        held: The units carried over to the next period.
     """
     life, lead_time = whole(life, "life", 1, most=31), whole(lead_time, "lead_time", 1, most=31)
     levels = whole(max_order, "max_order") + 1

@@ -28,8 +28,21 @@ def savings(
     """Split `gross_return * wealth + income` into next period's wealth and consumption `c > 0`.
 
     Utility is `-1 / c`. Wealth, which is also the action, lies on an even grid. Log income
-    follows Tauchen's chain, three standard deviations wide, for an autoregression with
-    persistence `rho` and shocks of size `sigma`. The metric is "consumption".
+    follows Tauchen's chain, three standard deviations wide, for an autoregression around 0.
+    Money is thus counted in units of one period's median income.
+
+    Args:
+        wealth_points: The number of levels of wealth.
+        income_points: The number of levels of income.
+        min_wealth: The lowest level of wealth, in money; a negative one allows debt.
+        max_wealth: The highest level of wealth, in money.
+        rho: The share of log income that persists into the next period, between -1 and 1.
+        sigma: The standard deviation of one period's shock to log income.
+        gross_return: What one unit saved is worth a period later: 1.01 is 1% interest.
+        discount: What a reward one period later is worth now, from 0 to 1.
+
+    Metrics:
+        consumption: The money spent a period.
     """
     wealth_points = whole(wealth_points, "wealth_points", 2)
     income_points = whole(income_points, "income_points", 2)
