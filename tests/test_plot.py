@@ -1,11 +1,18 @@
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 
 import jaxdp
 from jaxdp import plot
-from jaxdp.problems import car_rental, grid_4x3
+from jaxdp.cli.pictures import save_picture
+from jaxdp.problems import car_rental, gambler, grid_4x3
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +65,159 @@ def test_sweeps_by_the_number_of_parameters():
     table = pd.DataFrame({"a": [1, 2, 3], "b": ["$x^$", "y", "z"], "c": [0.5, 0.1, 0.2], "y": 1.0})
     assert [ax.get_xlabel() for ax in plot.sweep(table, "y")] == ["a", "b", "c"]
     assert len(plot.sweep(table, "y", ["a", "c"])[0].collections[0].get_offsets()) == 3
+
+
+def row_labels(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def made_up_run(mdp, actions):
+    """At step `k`, every state takes `actions[k]` and is worth `k`."""
+    ones = np.ones(mdp.shape, int)
+    steps = np.arange(len(actions), dtype=float)
+    return jaxdp.History(np.multiply.outer(steps, ones), np.multiply.outer(actions, ones), 0)
+
+
+def test_iterates_stop_at_the_last_change_and_share_a_scale():
+    mdp = car_rental()
+    *policies, values = plot.iterates(mdp, made_up_run(mdp, [5, 5, 7, 7]), costs=True)
+    meshes = [ax.collections[0] for ax in policies]
+    assert [mesh.get_array().max() for mesh in meshes] == [0, 0, 2]
+    assert {mesh.get_clim() for mesh in meshes} == {(-5.5, 5.5)}
+    assert sum(mesh.colorbar is not None for mesh in meshes) == 1
+    assert (values.get_title(), values.collections[0].get_array().max()) == ("Costs at step 2", -2)
+    with pytest.raises(ValueError, match="0 to 1"):
+        plot.iterates(mdp, made_up_run(mdp, [5, 5]), [2])
+
+
+def test_iterates_of_one_axis_and_of_a_grid():
+    axes = plot.iterates(gambler(), made_up_run(gambler(), np.arange(40)))
+    assert (len(axes), axes[-2].get_title()) == (12, "Policy at step 39")
+    assert axes[0].get_ylim() == axes[-2].get_ylim()
+    up, right, values = plot.iterates(grid_4x3(), made_up_run(grid_4x3(), [0, 2, 1]), [0, 2])
+    assert (up.collections[-1].V < 0).all()
+    assert (right.collections[-1].U > 0).all()
+    assert up.collections[0].get_clim() == values.collections[0].get_clim() == (0, 2)
+
+
+def test_costs_are_minus_the_values():
+    line = plot.values(gambler(), -np.arange(101.0), costs=True)
+    assert (line.get_ylabel(), line.lines[0].get_ydata()[7]) == ("cost", 7)
+    cells = plot.grid(grid_4x3(), 0.0 - np.arange(12).reshape(3, 4), costs=True)
+    assert [cells.get_title(), *(text.get_text() for text in cells.texts[:2])] == [
+        "Costs",
+        "0",
+        "1",
+    ]
+
+
+SCENARIOS = pd.DataFrame(
+    {
+        "name": ["today", "broken", "cheap", "today"],
+        "start_value": [5.0, np.nan, 3.0, 4.0],
+        "start_action": [0, np.nan, -2, 3],
+    }
+)
+
+
+def test_each_named_scenario_has_a_row():
+    value, action = plot.sweep(SCENARIOS, ["start_value", "start_action"], ["name"])
+    assert row_labels(value) == SCENARIOS["name"].tolist()
+    assert value.yaxis_inverted()
+    np.testing.assert_array_equal(value.lines[0].get_xdata(), SCENARIOS.start_value)
+    assert [text.get_text() for text in action.texts] == ["0", "no result", "-2", "3"]
+    assert action.collections[0].norm(0) == 0.5
+
+
+def test_each_named_scenario_has_a_line():
+    table = SCENARIOS.merge(pd.DataFrame({"price": [2, 1]}), how="cross")
+    table["start_value"] *= table.price
+    table["start_action"] = np.repeat(["keep", "", "sell", "keep"], 2)
+    value, action = plot.sweep(table, ["start_value", "start_action"], ["name", "price"])
+    lines = [line.get_ydata() for line in value.lines]
+    np.testing.assert_array_equal(lines, np.outer(SCENARIOS.start_value, [1, 2]))
+    assert [text.get_text() for text in value.figure.legends[0].texts] == row_labels(action)
+    mesh = action.collections[0]
+    assert mesh.get_array()[:, 0].tolist() == [0, None, 1, 0]
+    assert (mesh.cmap.N, row_labels(mesh.colorbar.ax)) == (2, ["keep", "sell"])
+
+
+def test_a_dataset_plots_by_name_unless_there_are_hundreds():
+    def named(names):
+        numbers = ("variant", np.arange(len(names)))
+        return xr.Dataset({"y": numbers, "status": numbers}, {"variant": names, "price": numbers})
+
+    assert row_labels(plot.sweep(named(["b", "a", "b"]), "y")[0]) == ["b", "a", "b"]
+    crossed = named(["b", "a"]).expand_dims(cost=[1, 2, 3], axis=1)
+    assert len(plot.sweep(crossed, "y")[0].lines) == 2
+    many = named([f"site {i}" for i in range(300)])
+    assert plot.sweep(many, "y")[0].get_xlabel() == "price"
+    (thinned,) = plot.sweep(many, "y", ["name"])
+    assert (len(thinned.lines[0].get_xdata()), row_labels(thinned)[:2]) == (
+        300,
+        ["site 0", "site 5"],
+    )
+
+
+def test_a_nearly_constant_result_looks_constant():
+    table = pd.DataFrame({"a": [1, 1, 2, 2], "b": [1, 2, 1, 2], "y": [2, 2.001, 2.003, 2.004]})
+    assert np.ptp(plot.sweep(table, "y")[0].collections[0].norm(table.y)) < 0.05
+    assert np.ptp(plot.sweep(table, "y", ["a"])[0].get_ylim()) > 0.1
+
+
+def test_elasticities_are_ranked_by_size():
+    (ax,) = plot.elasticities({"rho": np.nan, "price": 0.5, "move_cost": -2.0, "fee": 0.0})
+    assert row_labels(ax) == ["move cost", "price", "fee", "rho"]
+    assert [bar.get_width() for bar in ax.patches] == [-2, 0.5, 0, 0]
+    assert ax.yaxis_inverted()
+
+
+@pytest.mark.parametrize("count", [0, 3, 400])
+def test_breakpoints(count):
+    points, changes = np.linspace(0, 4, count + 2), 1 + np.arange(count) % 5
+    above, below = plot.breakpoints("move_cost", points, -points, changes)
+    assert above.lines[1].get_xydata().tolist() == [[x, -x] for x in points[1:-1]]
+    tips = [stem[1].tolist() for stem in below.collections[0].get_segments()]
+    assert tips == np.c_[points[1:-1], changes].tolist()
+    with pytest.raises(ValueError, match="two more entries"):
+        plot.breakpoints("move_cost", points[1:], -points[1:], changes)
+
+
+@pytest.fixture
+def japanese(monkeypatch):
+    """Draws Japanese labels, on a machine with only Matplotlib's own fonts."""
+    own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    labels = {"states": {"状態": ["新品", "故障"]}, "actions": ["運転", "修理"]}
+    mdp = jaxdp.MDP(np.full((2, 2, 2), 0.5), np.zeros((2, 2)), 0.9, **labels)
+    return lambda plot: plot.iterates(mdp, made_up_run(mdp, [0, 1]))
+
+
+def test_a_missing_font_is_reported_once(japanese, tmp_path, capsys):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        japanese(plot)[0].figure.canvas.draw()
+    assert [warning.category for warning in caught] == [plot.MissingFontWarning]
+    save_picture(tmp_path / "labels.png", japanese)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "install a font" in line
+
+
+def test_a_newly_installed_font_supplies_the_characters(japanese, tmp_path, monkeypatch, caplog):
+    font, path = FontBuilder(1000), str(tmp_path / "font.ttf")
+    glyphs = [".notdef", "any"]
+    font.setupGlyphOrder(glyphs)
+    font.setupCharacterMap(dict.fromkeys(map(ord, "状態新品故障運転修理"), "any"))
+    font.setupGlyf({name: TTGlyphPen(None).glyph() for name in glyphs})
+    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": "Made Up", "styleName": "Medium"})
+    font.setupOS2(usWeightClass=500)
+    font.setupPost()
+    font.save(path)
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [path])
+    ax = japanese(plot)[0]
+    ax.figure.canvas.draw()  # Matplotlib warns here of any character that it cannot find.
+    assert row_labels(ax) == ["運転", "修理"]
+    assert "Made Up" in ax.get_yticklabels()[0].get_fontfamily()
+    assert not caplog.records
