@@ -40,7 +40,11 @@ app = typer.Typer(
 @contextlib.contextmanager
 def _notices() -> Iterator[None]:
     """Print what the readers say about a file, each thing once."""
-    logger, handler, said = logging.getLogger("jaxdp"), logging.StreamHandler(sys.stderr), set()
+    logger, handler, said = (
+        logging.getLogger("jaxdp"),
+        logging.StreamHandler(sys.stderr),
+        set[str](),
+    )
 
     def is_new(record: logging.LogRecord) -> bool:
         count = len(said)

@@ -39,6 +39,10 @@ def describe_problem(typed: str) -> str:
     return "\n".join(lines).rstrip()
 
 
+def metric_meanings(build: Callable[..., MDP]) -> dict[str, str]:
+    return _sections(build)[1].get("Metrics", {})
+
+
 def _setting(name: str, default: Any) -> str:
     return f"{name}={default}".replace(" ", "")
 

@@ -120,7 +120,7 @@ def _action(mdp: MDP, policy: np.ndarray, state: tuple[int, ...], legend: Legend
 def baseline_text(mdp: MDP, losses: dict[str, Any], start: tuple[int, ...], legend: Legend) -> str:
     """From what `baseline.compare` gives."""
     by_state, step = np.asarray(losses["baseline_loss"]), legend.terms.step
-    worst = np.unravel_index(by_state.argmax(), mdp.shape)
+    worst = tuple(map(int, np.unravel_index(by_state.argmax(), mdp.shape)))
     lines = ["Against the best policy, the baseline"]
     if not legend.average:
         at_start, at_worst = (shown(state_labels(mdp, place)) for place in (start, worst))

@@ -73,7 +73,7 @@ def _elasticity(setting: float, slope: float, value: float) -> float:
 
 def _real_parameters(question: Question) -> dict[str, float]:
     """Each number or entry, such as `requests[0]`, with which the model can be traced."""
-    build, found = question.problem.build, {}
+    build, found = question.problem.build, dict[str, float]()
     for name, value in (defaults_of(build) | question.fixed).items():
         entries = {} if name in (declared_static(build) or ()) else dict(_entries(name, value))
         if entries and _can_vary(question, list(entries)):

@@ -15,6 +15,7 @@ from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
 from jaxdp.cli import outputs
+from jaxdp.cli.describing import metric_meanings
 from jaxdp.cli.figures import Figures, start_actions
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
@@ -87,7 +88,7 @@ def run_sweep(
     table = _table(plan, results, found, {} if frame is None else frame.attrs["carried"])
     answers = outputs.Answers(
         table,
-        _meanings(found, legend, figures.loss_is_worst),
+        _meanings(found, legend, metric_meanings(build), figures.loss_is_worst),
         figures.describe_start(list(sweep.jobs.values())),
         [column.key for column in plan.columns],
     )
@@ -141,13 +142,17 @@ def _figures(sweep: Sweep, results: Any, legend: Legend) -> dict[str, list[Any]]
     return found
 
 
-def _meanings(found: dict[str, Any], legend: Legend, loss_is_worst: bool) -> dict[str, str]:
+def _meanings(
+    found: dict[str, Any], legend: Legend, metrics: dict[str, str], loss_is_worst: bool
+) -> dict[str, str]:
     known = {"start_value": f"from the start, {legend.value}", "start_action": legend.action}
     known |= dict.fromkeys(["gain", "average_cost"], "the same as start_value")
     known |= legend.baseline(
         "from the state where that is most" if loss_is_worst else "from the start"
     )
-    meanings = {name: known.get(name) or legend.long_run(name) for name in found}
+    meanings = {
+        name: known.get(name) or legend.long_run(metrics.get(name, f"the {name}")) for name in found
+    }
     return {"error_bound": "start_value is within this of the truth"} | meanings
 
 

@@ -99,8 +99,10 @@ class Legend:
         kind = "the likeliest action" if self.temperature else "the best action"
         return f"{kind} at the start" + (f": {self.terms.actions}" if self.terms.actions else "")
 
-    def long_run(self, name: str) -> str:
-        return f"the best policy's average {name} a {self.terms.step} in the long run"
+    def long_run(self, meaning: str) -> str:
+        """`meaning` says what is counted in one step."""
+        average = f"on an average {self.terms.step} of the best policy's long run, not discounted"
+        return f"{average}: {meaning[:1].lower()}{meaning[1:].rstrip('.')}"
 
     def baseline(self, where: str) -> dict[str, str]:
         """`where` says which state the loss is for."""
