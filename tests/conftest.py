@@ -6,6 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxdp.backend.disk_cache import enable_cache
+
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 #: A GPU machine may lack these. Their tests are then skipped, but never in CI.
@@ -19,6 +21,9 @@ if jax.__version_info__ < (0, 11):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK)
 gc.set_threshold(100_000)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+# The workers share what they compile, and so does the next run.
+enable_cache(Path(__file__).parents[1] / ".jax_cache")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -129,5 +129,5 @@ def test_histograms_from_daily_counts(folder):
 
 def test_a_problem_says_what_its_parameters_mean():
     text = run("problems Car-Rental").stdout
-    assert re.search(r"move_cost=2.0\n +Cost", text)
+    assert re.search(r"move_cost=2.0\n +The cost", text)
     assert "rented" in text

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from jaxdp.cli import settings, sweeping
+from jaxdp.cli import outputs, settings
 from jaxdp.problems import car_rental
 from tests import oracles
 from tests.cli.running import MODEL, SMALL, daily_reward, run, small
@@ -121,7 +121,7 @@ def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
     (folder / "model.py").write_text(MODEL)
     command = "sweep model.py:coin --grid prize=0:1:1001 --out o.csv"
     with monkeypatch.context() as patched:
-        patched.setattr(sweeping, "write_table", full)
+        patched.setattr(outputs, "write_table", full)
         assert run(command, 2).stderr == "jaxdp: No space left on device\n"
     monkeypatch.setattr("jaxdp.batch.engine.Runner", None)
     run(command)
