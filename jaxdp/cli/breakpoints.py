@@ -54,6 +54,7 @@ def run_breakpoints(
             f"{along.name} changes the states or the actions, so policies cannot be compared along "
             "it; use jaxdp sweep"
         )
+    question.check_traceable([along.name])
     solved = _search(question, along, mdp, start)
     policies = _steady_policies(solved.best)
     changes = (policies[1:] != policies[:-1]) & ~np.asarray(mdp.terminal)

@@ -64,6 +64,8 @@ def _about(question: Question, answers: Answers) -> list[list[Any]]:
     parameters = {
         k: x for k, x in (defaults_of(build) | question.fixed).items() if k not in answers.varied
     }
+    for name in {key.partition("[")[0] for key in answers.varied} & parameters.keys():
+        parameters[name] = f"{_text(parameters[name])}, but for the entries that are varied"
     options = {"horizon": solver.horizon, "temperature": solver.temperature, "tol": solver.tol}
     return [
         ["Problem", question.name],

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxdp import MDP
@@ -12,6 +13,7 @@ from jaxdp.cli.catalogue import FileOptions, Problem
 from jaxdp.cli.settings import Solver
 from jaxdp.cli.wording import Legend
 from jaxdp.io import read_policy
+from jaxdp.models.arrays import working_dtype
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,18 @@ class Question:
         if not isinstance(mdp, MDP):
             raise ValueError(f"the function must return a jaxdp.MDP, not {type(mdp).__name__}")
         return mdp
+
+    def check_traceable(self, keys: list[str]) -> None:
+        """Raise `ValueError` unless these parameters can be varied smoothly, as JAX traces them."""
+        try:
+            if keys:
+                number = jax.ShapeDtypeStruct((), working_dtype())
+                jax.eval_shape(self.model, dict.fromkeys(keys, number))
+        except (TypeError, IndexError) as error:
+            raise ValueError(
+                f"JAX cannot trace {', '.join(keys)} as a real number; unless it is a size or an "
+                "index, compute with it by jax.numpy, not by NumPy or if"
+            ) from error
 
     def start_in(self, mdp: MDP) -> tuple[int, ...]:
         return self.problem.start_of(mdp, self.start)

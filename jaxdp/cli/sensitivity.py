@@ -18,7 +18,6 @@ from jaxdp.cli.baseline import worth
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
 from jaxdp.cli.wording import named_state, state_labels
-from jaxdp.models.arrays import working_dtype
 from jaxdp.models.names import defaults_of
 
 
@@ -62,6 +61,12 @@ def run_sensitivity(question: Question, out: Path | None, picture: Path | None) 
     outputs.give(question, outputs.Answers(table, meanings, where, []), out)
     if missing := [name for name, _, slope, _ in rows if not np.isfinite(slope)]:
         print(f"No derivative was found for {', '.join(missing)}.", file=sys.stderr)
+    if flat := [name for name, _, slope, _ in rows if slope == 0]:
+        print(
+            f"A derivative of 0, as for {', '.join(flat)}, may belong to a threshold that acts "
+            "in whole steps; jaxdp sweep shows its effect.",
+            file=sys.stderr,
+        )
     if picture:
         ranked = {name: elasticity for name, *_, elasticity in rows if np.isfinite(elasticity)}
         save_picture(picture, lambda plot: plot.elasticities(ranked))
@@ -76,8 +81,11 @@ def _real_parameters(question: Question) -> dict[str, float]:
     build, found = question.problem.build, dict[str, float]()
     for name, value in (defaults_of(build) | question.fixed).items():
         entries = {} if name in (declared_static(build) or ()) else dict(_entries(name, value))
-        if entries and _can_vary(question, list(entries)):
+        try:
+            question.check_traceable(list(entries))
             found |= entries
+        except ValueError as error:
+            print(f"{name} is left out: {error}.", file=sys.stderr)
     return found
 
 
@@ -86,15 +94,3 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
     for key, x in [(f"{name}[{i}]", x) for i, x in enumerate(value)] if listed else [(name, value)]:
         if isinstance(x, numbers.Real) and not isinstance(x, bool):
             yield key, float(x)
-
-
-def _can_vary(question: Question, keys: list[str]) -> bool:
-    """A size, an index, or a parameter that another overrides, refuses a traced number."""
-    try:
-        jax.eval_shape(
-            question.model, dict.fromkeys(keys, jax.ShapeDtypeStruct((), working_dtype()))
-        )
-    except (TypeError, ValueError, IndexError):
-        print(f"{keys[0].partition('[')[0]} is left out: it cannot vary smoothly.", file=sys.stderr)
-        return False
-    return True

@@ -166,6 +166,10 @@ class Solver:
         self, mdp: jaxdp.MDP, initial_values: Any = None, initial_policy: Any = None
     ) -> jaxdp.Solution:
         options: dict[str, Any] = {"tol": self.tol, "temperature": self.temperature}
+        if self.horizon is not None and mdp.discount is None:
+            raise ValueError(
+                "this model has no discount; give --discount, which is 1 for a plain sum"
+            )
         if self.horizon is not None:
             return jaxdp.solve_finite(mdp, self.horizon, **options)
         options |= {"initial_values": initial_values, "initial_policy": initial_policy}

@@ -68,7 +68,7 @@ def run_solve(
     elif picture and show:
         save_picture(picture, lambda plot: plot.iterates(mdp, run, steps, costs=costs))
     elif picture:
-        save_picture(picture, lambda plot: plot.solution(mdp, solution, costs=costs))
+        save_picture(picture, lambda plot: plot.solution(mdp, solution, costs=costs, through=start))
 
 
 def _read_first_policy(question: Question, text: str, mdp: MDP) -> Any:

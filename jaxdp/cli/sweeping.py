@@ -92,6 +92,8 @@ def run_sweep(
         figures.describe_start(list(sweep.jobs.values())),
         [column.key for column in plan.columns],
     )
+    if len(set(table.get("discount", ()))) > 1 and not legend.average:
+        answers.meanings["start_value"] += ", among rows with the same discount"
     if to_zarr:
         outputs.explain(answers)
     else:

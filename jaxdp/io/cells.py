@@ -114,6 +114,11 @@ def find_label(labels: Any, cell: Any, mark: str | None = ".") -> int:
         matches = (distances == distances.min()) & (
             distances <= 1e-5 * np.abs(labels).max() * (labels.dtype.kind == "f")
         )
+        if not matches.any() and labels.dtype.kind == "f":
+            nearest = labels[distances.argmin()]
+            raise ValueError(
+                f"{label(cell)!r} is not one of the labels; the nearest is {nearest:.7g}"
+            )
     if not matches.any():
         known = " ".join(np.array2string(labels, threshold=20, separator=", ").split())
         raise ValueError(f"{label(cell)!r} is not one of {known}")

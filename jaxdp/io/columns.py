@@ -1,6 +1,7 @@
 """The columns of a table whose header has known names."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -113,9 +114,10 @@ class Columns:
             raise self._near_miss(absent[0], title)
 
     def _near_miss(self, meant: str, title: str) -> ValueError:
+        entry = f", or for its first entry '{meant}[0]'" if re.search(r"\d", title) else ""
         return self.header_error(
-            f"unknown column {title!r} (did you mean {meant!r}?); correct it or, if it is only "
-            f"a remark, name it 'Note: {title}'"
+            f"unknown column {title!r} (did you mean {meant!r}{entry}?); correct it or, if it is "
+            f"only a remark, name it 'Note: {title}'"
         )
 
     def _keep_other(self, place: int, column: list[Any], first: Row) -> None:

@@ -18,6 +18,7 @@ _CALENDAR = re.compile(
     re.I,
 )
 _FREQUENCY = re.compile(r"freq(uency)?|prob(ability)?|share|(number of )?days", re.I)
+_LOT = re.compile(r"(lot|site|location|branch|store|station)[ _]?(no|number|id|name|#)?\.?")
 _LARGEST_COUNT = 100_000
 #: A column that rises by 1 for so many rows numbers them.
 _LONG_RUN = 5
@@ -61,6 +62,23 @@ def _count(cell: Any, mark: str | None) -> int:
     return int(count)
 
 
+def _check_layout(sheet: Sheet, header: Row, body: list[Row]) -> None:
+    """Refuse the two common layouts whose columns are not lots."""
+    titles = [cells.label(cell).casefold() for cell in header.cells]
+    for place, title in enumerate(titles):
+        column = [row.at(place) for row in body if row.at(place) != ""]
+        if _LOT.fullmatch(title) and len(set(column)) > 1:
+            raise ValueError(
+                f"{sheet.name}: the column {title!r} gives each lot rows of its own; give a row a "
+                "day, and a column a lot"
+            )
+    if all(any(kind in title for title in titles) for kind in ("request", "return")):
+        raise ValueError(
+            f"{sheet.name} has both requests and returns, but each column must be a lot; give "
+            "each kind a file of its own"
+        )
+
+
 def _lots(sheet: Sheet, header: Row, body: list[Row]) -> list[int]:
     """The places of the columns that hold counts."""
     places = []
@@ -96,6 +114,7 @@ def read_histograms(
     """
     found = read_sheet(path, _score, sheet=sheet, encoding=encoding)
     header, body = _split_header(found)
+    _check_layout(found, header, body)
     places = _lots(found, header, body)
     body = without_totals(found, without_footers(found, body, (), places), places)
     if not body:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxdp.io import cells
 from jaxdp.io.sheets import Row, Sheet
 from jaxdp.models import MDP
+from jaxdp.models.names import plain_name
 from jaxdp.problems.gridworld import ARROWS, is_grid
 
 #: Other ways to write a gridworld's actions, in their order.
@@ -73,6 +74,12 @@ class Matrix:
         """Action indices. Labels along the edges, where there are any, give the order."""
         mdp, lines = self._mdp, self._lines(sheet.rows)
         (height, width), (down, across) = mdp.shape, mdp.space.names
+        text = plain_name(" ".join(str(cell) for row in sheet.rows for cell in row.filled))
+        first, second = map(re.escape, map(plain_name, (across, down)))
+        if re.search(rf"{first}[\\/]{second}|rows[:=]{first}", text):
+            raise ValueError(
+                f"{sheet.name} says that its rows are {across}; transpose it, to have {down} there"
+            )
         columns = None
         for at in (0, -1):
             if len(lines) > height and (columns := self._column_order(lines[at])):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxdp.io import cells
 from jaxdp.io.columns import Columns
-from jaxdp.io.headers import Header
+from jaxdp.io.headers import Header, split_unit
 from jaxdp.io.histograms import as_parameter, read_histograms
 from jaxdp.io.sheets import READABLE_SUFFIXES, read_sheet
 from jaxdp.models.names import defaults_of, split_key
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NAMES = ("name", "scenario")
+_NAME_SYNONYMS = ("scenario name", "plan", "plan name", "case")
+#: What surely is a unit in a header, and so not the name of a lot.
+_UNIT = re.compile(
+    r"[$€£¥%/]|\b(?-i:[A-Z]{3})\b|\b(per|daily|days?|cars?|units?|mean|average|avg)\b|^\W*$", re.I
+)
 #: Whole numbers with a comma between them. `1,250` is left to the rule for thousands.
 _LIST_OR_DECIMAL = re.compile(r"[+-]?\d+,(0|[1-9]\d?|[1-9]\d{3,})")
 _BARE_LIST = re.compile(r"[-+.\d]+([,; ]+[-+.\d]+)+")
@@ -48,7 +53,7 @@ def read_scenarios(
 
     defaults = defaults_of(build)
     names = [name for name in _NAMES if name not in defaults]
-    header = Header([*defaults, *names], {x: ["scenario name"] for x in names[:1]}, defaults)
+    header = Header([*defaults, *names], dict.fromkeys(names[:1], _NAME_SYNONYMS), defaults)
     found = read_sheet(path, header.score, sheet=sheet, encoding=encoding)
     table = Columns(found, header, labels=names, totals=True)
     keys = [key for key in table.cells if key not in names]
@@ -121,12 +126,25 @@ class _Parameters:
 
     def read(self, key: str) -> list[Any]:
         table, default = self._table, default_for(key, self._defaults)
+        self._check_unit(key, default)
         values = table.read(key, lambda cell: self._value(key, cell, default))
         is_text = [isinstance(value, str) for value in values]
         if any(is_text) and not all(is_text):
             at = is_text.index(True)
             raise table.error(at, key, f"{values[at]!r} is not a number")
         return self._as_fractions(key, values, default) if table.is_percentage(key) else values
+
+    def _check_unit(self, key: str, default: Any) -> None:
+        """`Requests (Airport)` may be meant for one lot, and would set them all."""
+        title = self._table.titles[key]
+        if _UNIT.search(unit := split_unit(title)[1]) or key in self._one_number:
+            return
+        if isinstance(default, tuple | list):
+            raise self._table.header_error(
+                f"in {title!r}, {unit} could be a unit or one entry of {key}; take it out of the "
+                f"header, or write {key}[0] for the first entry"
+            )
+        self._table.sheet.notice(f"in {title!r}, {unit} is taken as a unit, so all of {key} is set")
 
     def _value(self, key: str, cell: Any, default: Any) -> Any:
         if not isinstance(cell, str) or isinstance(default, str):

@@ -21,18 +21,22 @@ from jaxdp.solvers.solution import Solution
 #: `iterates` chooses at most so many steps, which with the values fill four rows of panels.
 _MOST_STEPS = 11
 
+#: A state's indices.
+State = Sequence[int] | None
+
 
 def _first_step(mdp: MDP, array: Any) -> np.ndarray:
     array = np.asarray(array)
     return array[0] if array.ndim > len(mdp.shape) else array
 
 
-def _section(mdp: MDP, table: np.ndarray) -> tuple[np.ndarray, dict[str, Any], str]:
-    """The first two state axes, with any others at their first label; and a note that says so."""
-    axes = list(mdp.states.items())
-    note = ", ".join(f"{words(name)} = {literal(labels[0])}" for name, labels in axes[2:])
-    first: Any = (..., *[0] * len(axes[2:]))
-    return table[first], dict(axes[:2]), f" ({note})" if note else ""
+def _section(mdp: MDP, table: np.ndarray, through: State) -> tuple[np.ndarray, dict[str, Any], str]:
+    """The first two state axes, with any others as in the state `through`, by default at their
+    first label; and a note that says so."""
+    axes, rest = list(mdp.states.items()), tuple(through or [0] * len(mdp.shape))[2:]
+    fixed = zip(axes[2:], rest, strict=True)
+    note = ", ".join(f"{words(name)} = {literal(labels[at])}" for (name, labels), at in fixed)
+    return table[..., *rest], dict(axes[:2]), f" ({note})" if note else ""
 
 
 def _amounts(mdp: MDP, solution: Solution | ArrayLike, costs: bool) -> tuple[np.ndarray, str]:
@@ -50,13 +54,15 @@ def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> 
     return ax
 
 
-def _draw_policies(mdp: MDP, policies: dict[str, Any], panels: np.ndarray) -> None:
+def _draw_policies(
+    mdp: MDP, policies: dict[str, Any], panels: np.ndarray, through: State = None
+) -> None:
     """Action indices by title, each on its panel, all on one scale."""
     scale = ActionScale(*first_lot_moves(mdp) or ("action", np.asarray(mdp.actions)))
     colours = scale.colours(np.array([_first_step(mdp, x) for x in policies.values()]))
-    terminal = _section(mdp, np.asarray(mdp.terminal).reshape(mdp.shape))[0]
+    terminal = _section(mdp, np.asarray(mdp.terminal).reshape(mdp.shape), through)[0]
     for (title, actions), ax in zip(policies.items(), panels, strict=True):
-        indices, axes, note = _section(mdp, _first_step(mdp, actions))
+        indices, axes, note = _section(mdp, _first_step(mdp, actions), through)
         table = np.where((indices < 0) | terminal, np.nan, scale.numbers[indices])
         if table.ndim == 1:
             ax.plot(place(ax.xaxis, *next(iter(axes.items()))), table, "o", markersize=4)
@@ -84,10 +90,15 @@ def values(
 
 
 def _draw_values(
-    mdp: MDP, solution: Solution | ArrayLike, ax: Axes, costs: bool, when: str = ""
+    mdp: MDP,
+    solution: Solution | ArrayLike,
+    ax: Axes,
+    costs: bool,
+    when: str = "",
+    through: State = None,
 ) -> Axes:
     amounts, noun = _amounts(mdp, solution, costs)
-    table, axes, note = _section(mdp, amounts)
+    table, axes, note = _section(mdp, amounts, through)
     if table.ndim == 1:
         ((name, labels),) = axes.items()
         ax.plot(place(ax.xaxis, name, labels), table, "o" if labels.dtype.kind == "U" else ".-")
@@ -162,16 +173,19 @@ def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
 
 
 @with_fonts
-def solution(mdp: MDP, solution: Solution, *, costs: bool = False) -> np.ndarray:
+def solution(
+    mdp: MDP, solution: Solution, *, costs: bool = False, through: State = None
+) -> np.ndarray:
     """The pictures that suit the model, on a new figure: a grid, or the policy and the values.
 
-    With `costs`, minus the values are shown.
+    With `costs`, minus the values are shown. With more than two state axes, the section that is
+    drawn holds the state whose indices are `through`.
     """
     if is_grid(mdp):
         return np.array([grid(mdp, solution, costs=costs)])
     axes = new_axes(2)
-    _draw_policies(mdp, {"Policy": getattr(solution, "policy", solution)}, axes[:1])
-    _draw_values(mdp, solution, axes[1], costs)
+    _draw_policies(mdp, {"Policy": getattr(solution, "policy", solution)}, axes[:1], through)
+    _draw_values(mdp, solution, axes[1], costs, through=through)
     return axes
 
 

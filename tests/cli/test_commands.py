@@ -115,7 +115,7 @@ def test_a_baseline_is_matched_by_its_labels_in_every_scenario(folder):
 
 
 def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
-    def full(*arguments):
+    def full(*arguments, **options):
         raise OSError(28, "No space left on device")
 
     (folder / "model.py").write_text(MODEL)

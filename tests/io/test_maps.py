@@ -1,6 +1,5 @@
 """Grids, and policies that are typed as matrices."""
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -15,6 +14,8 @@ MOVES = [[0, 0, -1], [0, 0, 0], [1, 1, 0]]
 
 @pytest.mark.parametrize("content", [LAKE, "The lake\n" + " ".join(LAKE.lower())])
 def test_the_frozen_lake_has_gymnasiums_values(tmp_path, content):
+    import gymnasium
+
     grid = io.read_grid(saved(tmp_path, content))
     table, values = gymnasium.make("FrozenLake-v1").unwrapped.P, np.zeros(16)
     for _ in range(200):
@@ -106,3 +107,8 @@ def test_a_terminal_state_may_have_an_action_but_no_other_may_lack_one(tmp_path)
     assert io.read_policy(saved(tmp_path, table), mdp).tolist() == [0, 1, 0]
     with pytest.raises(ValueError, match="state 'worn' needs an action"):
         io.read_policy(saved(tmp_path, table.replace("mend", "")), mdp)
+
+
+def test_a_matrix_that_says_it_is_transposed(tmp_path):
+    with pytest.raises(ValueError, match="its rows are lot_2"):
+        io.read_policy(saved(tmp_path, "Lot 2 \\ Lot 1;0;1\n0;0;0\n1;0;0\n"), car_rental(1, 1))

@@ -220,3 +220,18 @@ def test_a_workbook_is_formatted(tmp_path):
     assert book["About"]["B1"].data_type == "s"
     sheets.write_table(tmp_path / "out.csv", {"day": [day]}, about=[["unused"]])
     assert (tmp_path / "out.csv").read_text() == "day\n2027-01-04\n"
+
+
+def test_a_lot_is_not_taken_for_a_unit(tmp_path):
+    with pytest.raises(ValueError, match=r"or write requests\[0\]"):
+        io.read_scenarios(saved(tmp_path, "Plan,Requests (Airport)\na,3\n"), car_rental)
+    frame = io.read_scenarios(saved(tmp_path, "Plan,Requests (cars)\na,3\n"), car_rental)
+    assert frame.requests.to_dict() == {"a": 3}
+    with pytest.raises(ValueError, match=r"requests\[0\]"):
+        io.read_scenarios(saved(tmp_path, "name,Requests lot 2\na,3\n"), car_rental)
+
+
+@pytest.mark.parametrize("header", ["date,lot,requests", "date,Requests,Returns"])
+def test_columns_that_are_no_lots_are_refused(tmp_path, header):
+    with pytest.raises(ValueError, match=r"column (must be )?a lot"):
+        io.read_histograms(saved(tmp_path, f"{header}\n2027-01-04,1,3\n2027-01-04,2,6\n"))
