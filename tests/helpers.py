@@ -1,6 +1,7 @@
 """Small tools that the tests share."""
 
 import numpy as np
+import pytest
 
 import jaxdp
 
@@ -29,3 +30,13 @@ def as_sparse(P):
     """The same rows, with the successors in reverse order."""
     successors = np.broadcast_to(np.arange(len(P))[::-1], P.shape)
     return jaxdp.Sparse(successors, P[..., ::-1])
+
+
+def thorough_except(usual, cases):
+    """Parameters, of which only the `usual` run by default."""
+    return [
+        pytest.param(
+            *np.atleast_1d(case).tolist(), marks=() if case in usual else pytest.mark.thorough
+        )
+        for case in cases
+    ]

@@ -30,6 +30,7 @@ def test_textbook_figures(script, panels):
     assert sum(bool(ax.get_title()) for ax in plt.gcf().axes) == panels
 
 
+@pytest.mark.thorough
 def test_the_best_price_tops_the_curve():
     best_price.main()
     curve, found = (line.get_ydata() for line in plt.gca().lines)
@@ -42,12 +43,14 @@ def test_policy_gradient_reaches_the_optimum(capsys):
     assert abs(plt.gca().lines[0].get_ydata()[-1]) < 1e-6
 
 
+@pytest.mark.thorough
 def test_bus_engines_on_simulated_data(capsys):
     bus_engines.main([])
     cost, slope = nested_fixed_point(bus_engines.simulated_counts(), bus_engines.INCREMENTS, "BFGS")
     assert f"RC = {cost:.3f}, theta11 = {slope:.3f}" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_bus_engines_on_rusts_data(reference, capsys):
     data = reference("rust_bus")["data"]
     np.savetxt(

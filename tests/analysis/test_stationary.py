@@ -93,6 +93,7 @@ def queue(states, up):
     )
 
 
+@pytest.mark.thorough
 def test_a_long_tail_in_float32_is_right_or_refused(float32):
     assert jaxdp.long_run(queue(100, 0.3), 0)["reward"] == pytest.approx(0.75, abs=1e-4)
     with pytest.raises(SolveError, match="use float64"):

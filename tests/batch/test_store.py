@@ -130,6 +130,7 @@ def test_a_full_disk_or_ctrl_c_loses_no_finished_chunk(tmp_path, monkeypatch, wr
     assert len(writes) == 40
 
 
+@pytest.mark.thorough
 def test_twenty_kills_leave_the_same_store(tmp_path):
     # A server that has done the imports, and a shared cache, make each start quick.
     processes = multiprocessing.get_context("forkserver")
@@ -154,6 +155,7 @@ def test_twenty_kills_leave_the_same_store(tmp_path):
     assert not list(tmp_path.glob(".killed.*"))
 
 
+@pytest.mark.thorough
 def test_two_processes_share_one_store(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -168,6 +170,7 @@ def test_two_processes_share_one_store(tmp_path):
     assert xr.open_zarr(tmp_path / "s", chunks=None).equals(run())
 
 
+@pytest.mark.thorough
 def test_four_devices_give_the_single_device_answer(tmp_path):
     code = f"""
 import jax, numpy as np

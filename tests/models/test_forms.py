@@ -1,5 +1,7 @@
 """Every form gives the same answer, by every method and criterion."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import jaxdp
 from jaxdp import MDP, Factored, Sparse
 from jaxdp.models import recomputed
 from tests import forms, oracles
-from tests.helpers import METHODS, assert_certified
+from tests.helpers import METHODS, assert_certified, thorough_except
 
 THETAS = np.random.default_rng(0).uniform(0, 2, (4, 2))
 every_form = pytest.mark.parametrize("form", forms.FORMS)
@@ -20,15 +22,19 @@ def uneven_blocks(monkeypatch):
     monkeypatch.setattr(recomputed, "_block_entries", lambda: 5 * 36)
 
 
-@every_form
-@pytest.mark.parametrize("method", METHODS)
+_PAIRS = list(itertools.product(forms.FORMS, METHODS))
+# These two methods use all of a form's own code; the others use none besides.
+_USUAL = [pair for pair in _PAIRS if pair[0] == "dense" or pair[1] in ("default", "in_place")]
+
+
+@pytest.mark.parametrize(("form", "method"), thorough_except(_USUAL, _PAIRS))
 def test_discounted(form, method):
     for theta, discount in zip(THETAS, [0.2, 0.9, 0.99, 0.9], strict=True):
         solution = jaxdp.solve(forms.build(form, theta, discount), METHODS[method])
         assert_certified(solution, oracles.optimal_values(*forms.dense_model(theta), discount)[0])
 
 
-@every_form
+@pytest.mark.parametrize("form", thorough_except(["dense", "scipy", "factored"], forms.FORMS))
 def test_total_reward(form):
     for theta in THETAS[:, ::-1] / 3:
         solution = jaxdp.solve(forms.build(form, theta, 1, episodic=True))

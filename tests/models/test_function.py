@@ -87,6 +87,7 @@ def test_bad_functions_are_named(step, options, message):
         MDP.from_function(step, **{"states": 3, "actions": 2, "events": 2} | options)
 
 
+@pytest.mark.thorough
 def test_memory_is_bounded_when_the_table_would_not_fit():
     def run(spread):
         def step(state, action, event):
@@ -143,7 +144,7 @@ def test_positions_among_different_labels_are_not_taken_for_each_other():
     assert converted.transitions.successors[0, :, 0].tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("store", [True, False])
+@pytest.mark.parametrize("store", [True, pytest.param(False, marks=pytest.mark.thorough)])
 def test_an_impossible_event_cannot_spoil_the_gradient(store):
     def value(scale):
         def step(state, action, event):

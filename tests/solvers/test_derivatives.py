@@ -9,6 +9,7 @@ import jaxdp
 from jaxdp import MDP
 from jaxdp.problems import car_rental
 from tests import forms, oracles
+from tests.helpers import thorough_except
 
 WEIGHTS = np.linspace(-1, 2, 12)
 UNIFORM = forms.ALLOWED / forms.ALLOWED.sum(1, keepdims=True)
@@ -96,15 +97,15 @@ def check(kind, form, second_order):
     )
 
 
-@pytest.mark.parametrize("form", forms.FORMS)
+@pytest.mark.parametrize("form", thorough_except(["dense", "sparse", "factored"], forms.FORMS))
 def test_second_order_on_every_form(form):
     check("hard", form, second_order=True)
 
 
-@pytest.mark.parametrize(
-    ("kind", "form"),
-    list(zip(list(KINDS)[1:], ["recomputed", *forms.FORMS[:5], "factored"], strict=True)),
-)
+_PAIRS = list(zip(list(KINDS)[1:], ["recomputed", *forms.FORMS[:5], "factored"], strict=True))
+
+
+@pytest.mark.parametrize(("kind", "form"), thorough_except(_PAIRS[1:], _PAIRS))
 def test_second_order_of_every_kind(kind, form):
     check(kind, form, second_order=True)
 
@@ -178,6 +179,7 @@ def test_rewards_of_zero_at_discount_1():
     np.testing.assert_allclose([*by_reward, by_worth], [1, 1, 0, 1, 0, 1], atol=1e-9)
 
 
+@pytest.mark.thorough
 def test_what_follows_from_a_failure_can_be_masked_too():
     P, R = oracles.random_model(0, forbid=0)
 
