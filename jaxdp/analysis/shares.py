@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.markov import Classes, MarkovChain
-from jaxdp.models.arrays import careful_sum, norm, sum_roundings
+from jaxdp.models.arrays import careful_sum, norm, sum_roundings, take
 from jaxdp.solvers import linear
 
 #: Plain steps are cut to this share, so that periodic chains settle.
@@ -74,8 +74,8 @@ def find_shares(
         chances = weighted(_balance(chain, classes.closed, chances, of_balance))
         anchors = classes.peaks(chances)
         times = _times_to_anchor(chain, classes, chances, anchors, of_times)
-        error = _distance_to_balance(chain, chances, classes.closed & ~anchors, times)
-        return chances, error, number + 1
+        free = classes.closed & ~anchors & (classes.totals(chances) > 0)
+        return chances, _distance_to_balance(chain, chances, free, times), number + 1
 
     residuals = jnp.array(_RESIDUALS[chain.dtype.name], chain.dtype)
     unknown = Error(*jnp.full(2, jnp.inf, chain.dtype))
@@ -119,10 +119,15 @@ def _times_to_anchor(
     """
     at_anchor = classes.totals(jnp.where(anchors, chances, 0))
     pay = jnp.where(anchors & (at_anchor > 0), classes.totals(chances) / at_anchor, 0)
-    even = classes.closed / classes.closed.sum(dtype=chain.dtype)
+    even, several = (
+        classes.closed / classes.closed.sum(dtype=chain.dtype),
+        classes.homes().sum() > 1,
+    )
 
     def operator(values: Array) -> Array:
-        return jnp.where(classes.closed, chain.pull(values) - (even * values).sum(), 0)
+        # Each class has a level of its own; taking it out removes that class's eigenvalue 1.
+        level = jnp.where(several, take(values, classes.home), (even * values).sum())
+        return jnp.where(classes.closed, chain.pull(values) - level, 0)
 
     pay = jnp.where(classes.closed & (at_anchor > 0), pay - 1, 0)
     values = linear.solve(operator, pay, None, residual / norm(pay), DAMPING, level=_LEVEL)[0]

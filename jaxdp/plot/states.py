@@ -36,7 +36,8 @@ def _section(mdp: MDP, table: np.ndarray, through: State) -> tuple[np.ndarray, d
     axes, rest = list(mdp.states.items()), tuple(through or [0] * len(mdp.shape))[2:]
     fixed = zip(axes[2:], rest, strict=True)
     note = ", ".join(f"{words(name)} = {literal(labels[at])}" for (name, labels), at in fixed)
-    return table[..., *rest], dict(axes[:2]), f" ({note})" if note else ""
+    index: Any = (..., *rest)
+    return table[index], dict(axes[:2]), f" ({note})" if note else ""
 
 
 def _amounts(mdp: MDP, solution: Solution | ArrayLike, costs: bool) -> tuple[np.ndarray, str]:

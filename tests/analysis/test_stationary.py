@@ -59,6 +59,12 @@ def test_several_closed_classes_need_a_start():
     np.testing.assert_allclose(jaxdp.stationary(mdp, 0, mixed), mixed @ limit, atol=1e-10)
 
 
+def test_a_class_that_is_hardly_ever_entered_is_no_reason_to_refuse():
+    matrix = np.array(two_classes(1.0))
+    matrix[0], matrix[2] = [0.5, 0.5, 1e-25, 0, 0], [0, 0, 0.9, 0.01, 0.09]
+    np.testing.assert_allclose(jaxdp.stationary(chain(matrix), 0, 0), [0, 1, 0, 0, 0], atol=1e-12)
+
+
 def test_derivatives_with_several_classes():
     def reward(x):
         return jaxdp.long_run(chain(two_classes(x[0] ** 2, x[1])), 0, start=0)["reward"]
