@@ -125,6 +125,7 @@ def test_failures_are_not_called_converged(loss, options):
     assert not fit(loss, 1.0, **options).converged
 
 
+@pytest.mark.thorough
 def test_it_recovers_the_move_cost_from_choices():
     def choices(cost):
         mdp = car_rental(8, 3, move_cost=cost)
