@@ -1,4 +1,4 @@
-"""A slice of scripts/stress.py, and the models on which it has found a fault."""
+"""A slice of scripts/stress.py, and the models that have exposed a fault or a mutation."""
 
 import pytest
 
@@ -12,8 +12,8 @@ SLICE = {
     "total factored policy float32": [],
     "average dense default float64": [10691, 10941, 11546, 13016],
     "finite scipy default float32": [],
-    "long_run sparse default float64": [],
-    "long_run factored default float32": [],
+    "long_run sparse default float64": [160, 204, 288, 315],
+    "long_run factored default float32": [307, 348, 435],
     "soft table modified float64": [2786, 12590, 18684],
 }
 
