@@ -8,11 +8,7 @@ from jax import Array
 import jaxdp
 from jaxdp import MDP, Solution
 from jaxdp.cli.settings import Solver
-
-
-def first_step(mdp: MDP, array: Array) -> Array:
-    """Values or a policy, without the time axis that a finite horizon gives them."""
-    return array[0] if array.ndim > len(mdp.shape) else array
+from jaxdp.solvers.solution import first_step
 
 
 def worth(mdp: MDP, solution: Solution) -> Array:

@@ -65,7 +65,8 @@ def run_breakpoints(
     points = np.append(along.low, (solved.points[before] + solved.points[before + 1]) / 2).round(
         digits
     )
-    values, actions = question.sign * solved.values + 0.0, np.asarray(mdp.actions).tolist()
+    legend = question.legend(question.solver.is_average(mdp))
+    values, actions = legend.sign * solved.values + 0.0, np.asarray(mdp.actions).tolist()
     at_start = policies[rows, np.ravel_multi_index(start, mdp.shape)]
     table = {
         along.name: points.tolist(),
@@ -79,7 +80,6 @@ def run_breakpoints(
             *(_describe(mdp, policies[i], policies[i + 1], changes[i]) for i in before),
         ],
     }
-    legend = question.legend(question.solver.is_average(mdp))
     meanings = {
         along.name: f"the range's lower end, then each value from which on the best policy is "
         f"another, to within {_RESOLUTION * (along.high - along.low):.1g}",

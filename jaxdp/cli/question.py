@@ -57,8 +57,3 @@ class Question:
     def legend(self, average: bool) -> Legend:
         problem, solver = self.problem, self.solver
         return Legend(problem.terms, problem.costs, average, solver.horizon, solver.temperature)
-
-    @property
-    def sign(self) -> int:
-        """What rewards and values are multiplied by to be shown."""
-        return -1 if self.problem.costs else 1

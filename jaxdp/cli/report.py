@@ -85,7 +85,7 @@ def solution_text(
 ) -> str:
     """Unless it is `optimal`, its policy is not shown."""
     values, policy = np.asarray(solution.values), np.asarray(solution.policy)
-    lines, sign = [], -1 if legend.costs else 1
+    lines, sign = [], legend.sign
     if policy.ndim > len(mdp.shape):
         lines.append(f"At the first of {len(policy)} steps\n")
         values, policy = values[0], policy[0]

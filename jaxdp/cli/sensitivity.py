@@ -30,10 +30,11 @@ def run_sensitivity(question: Question, out: Path | None, picture: Path | None) 
     parameters = _real_parameters(question)
     if not parameters:
         raise ValueError("this problem has no parameter that is a real number")
+    legend = question.legend(question.solver.is_average(mdp))
 
     def value(parameters: dict[str, Array]) -> Array:
         model = question.model(parameters)
-        return question.sign * worth(model, question.solver(model))[start]
+        return legend.sign * worth(model, question.solver(model))[start]
 
     run = jax.jit(jax.value_and_grad(value))
     found, slopes = interruptibly(lambda: jax.device_get(run(parameters)))
@@ -50,7 +51,6 @@ def run_sensitivity(question: Question, out: Path | None, picture: Path | None) 
         for header, column in zip(headers, zip(*rows, strict=True), strict=True)
     }
 
-    legend = question.legend(question.solver.is_average(mdp))
     meanings = {
         "start_value": f"{found:.10g}: from the start, {legend.value}",
         "derivative": "the change in start_value for each unit that the parameter rises",

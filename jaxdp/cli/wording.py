@@ -79,6 +79,11 @@ class Legend:
     temperature: float | None
 
     @property
+    def sign(self) -> int:
+        """What rewards and values are multiplied by to be shown."""
+        return -1 if self.costs else 1
+
+    @property
     def amount(self) -> str:
         return "cost" if self.costs else "reward"
 

@@ -16,7 +16,7 @@ from jaxdp.plot.scales import ActionScale
 from jaxdp.problems.car_rental import first_lot_moves
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 from jaxdp.solvers.history import History
-from jaxdp.solvers.solution import Solution
+from jaxdp.solvers.solution import Solution, first_step
 
 #: `iterates` chooses at most so many steps, which with the values fill four rows of panels.
 _MOST_STEPS = 11
@@ -26,8 +26,7 @@ State = Sequence[int] | None
 
 
 def _first_step(mdp: MDP, array: Any) -> np.ndarray:
-    array = np.asarray(array)
-    return array[0] if array.ndim > len(mdp.shape) else array
+    return first_step(mdp, np.asarray(array))
 
 
 def _section(mdp: MDP, table: np.ndarray, through: State) -> tuple[np.ndarray, dict[str, Any], str]:

@@ -65,6 +65,11 @@ class Solution(Record):
         )
 
 
+def first_step(mdp: MDP, array: Any) -> Any:
+    """Values or a policy, without the time axis that a finite horizon gives them."""
+    return array[0] if array.ndim > len(mdp.shape) else array
+
+
 def exponentials(logs: Array) -> Array:
     """`exp`, with no NaN in the gradient of a failed member that is masked out."""
     return spoil(jnp.exp(patch(logs, ~jnp.isnan(logs))), jnp.isnan(logs))
