@@ -8,18 +8,18 @@ from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.backend import shutdown as _shutdown
 from jaxdp.batch.sweep import sweep
-from jaxdp.models import MDP, Factored, Form, SolveError, Sparse, Status, static
-from jaxdp.solvers.actions import action_probabilities, optimal_actions, q_values
-from jaxdp.solvers.finite import solve_finite
-from jaxdp.solvers.history import History, history
-from jaxdp.solvers.inexact import InexactPolicyIteration
-from jaxdp.solvers.policy_iteration import (
+from jaxdp.criteria.finite import solve_finite
+from jaxdp.methods.inexact import InexactPolicyIteration
+from jaxdp.methods.policy_iteration import (
     ModifiedPolicyIteration,
     PolicyIteration,
 )
-from jaxdp.solvers.solution import Solution
-from jaxdp.solvers.solve import evaluate, solve, solve_average
-from jaxdp.solvers.value_iteration import ValueIteration
+from jaxdp.methods.value_iteration import ValueIteration
+from jaxdp.model import MDP, Factored, Form, SolveError, Sparse, Status, static
+from jaxdp.solver.actions import action_probabilities, optimal_actions, q_values
+from jaxdp.solver.history import History, history
+from jaxdp.solver.solution import Solution
+from jaxdp.solver.solve import evaluate, solve, solve_average
 
 __all__ = [
     "MDP",

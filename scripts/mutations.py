@@ -12,21 +12,21 @@ ROOT = Path(__file__).resolve().parents[1]
 MUTATIONS = [
     (
         "the span's bound",
-        "solvers/bounds.py",
+        "criteria/bounds.py",
         "(2 * (1 - discount))",
         "(2.2 * (1 - discount))",
         "tests/test_promise.py",
     ),
     (
         "the rounding's bound",
-        "solvers/bellman.py",
+        "bellman/operator.py",
         "return error + jnp",
         "return error / 30 + jnp",
         "tests/test_promise.py",
     ),
     (
         "the bound at discount 1",
-        "solvers/total.py",
+        "criteria/total.py",
         "width * (1 +",
         "width / 30 * (1 +",
         "tests/test_promise.py",
@@ -40,17 +40,17 @@ MUTATIONS = [
     ),
     (
         "action elimination",
-        "solvers/elimination.py",
+        "bellman/elimination.py",
         "drift = bellman.discount * span",
         "drift = bellman.discount * span / 3",
-        "tests/solvers/test_elimination.py",
+        "tests/solver/test_elimination.py",
     ),
     (
         "the tie rule",
-        "solvers/bellman.py",
+        "bellman/operator.py",
         "keep = best - held <=",
         "keep = best - held + 1e-9 <=",
-        "tests/solvers/test_solve.py",
+        "tests/solver/test_solve.py",
     ),
     (
         "the Poisson tail",

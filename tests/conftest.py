@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxdp.backend import tuning
 from jaxdp.backend.disk_cache import enable_cache
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
@@ -47,6 +48,12 @@ def float32(float64):
     """JAX's default precision."""
     with jax.enable_x64(False):
         yield
+
+
+@pytest.fixture
+def accelerator_tuning(monkeypatch):
+    """The CPU runs the programs that a GPU would."""
+    monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxdp
+from jaxdp.backend.batching import narrowing_loop
 from jaxdp.problems import car_rental, grid_4x3
-from jaxdp.solvers.batching import narrowing_loop
 from tests import forms, oracles
 
 

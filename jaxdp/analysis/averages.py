@@ -8,9 +8,9 @@ from jax import Array
 
 from jaxdp.analysis.markov import MarkovChain
 from jaxdp.analysis.shares import DAMPING, Error, Shares
-from jaxdp.models.arrays import careful_sum, norm, sum_roundings, take
-from jaxdp.solvers import linear
-from jaxdp.solvers.batching import select, when
+from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
+from jaxdp.backend.batching import select, when
+from jaxdp.methods import linear
 
 
 class Amount(NamedTuple):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxdp.models.arrays import unit_roundoff
-from jaxdp.models.program import Program
-from jaxdp.solvers.batching import select, when
+from jaxdp.backend.arrays import unit_roundoff
+from jaxdp.backend.batching import select, when
+from jaxdp.backend.program import Program
 
 #: Up to this many parameters, a stall is checked along each one as well as downhill.
 _PROBED_ALONE = 16

@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxdp.analysis.descent import Objective, Point, descend, flat_vector, slope
-from jaxdp.backend.programs import bounded_jit
-from jaxdp.models.arrays import working_dtype
-from jaxdp.models.program import Program
-from jaxdp.solvers import arguments
-from jaxdp.solvers.batching import select
+from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.batching import select
+from jaxdp.backend.compilation import bounded_jit
+from jaxdp.backend.program import Program
+from jaxdp.solver import arguments
 
 #: A nudge's size, relative to each parameter. The next is tried if a descent ends higher up.
 _NUDGES = (1e-1, 1e-3, 1e-5)

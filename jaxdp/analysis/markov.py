@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.arrays import take, unit_roundoff
-from jaxdp.models.pairs import Pairs
-from jaxdp.solvers.batching import when
-from jaxdp.solvers.reachability import class_anchors, spread_from
+from jaxdp.backend.arrays import take, unit_roundoff
+from jaxdp.backend.batching import when
+from jaxdp.bellman.reachability import class_anchors, spread_from
+from jaxdp.model.pairs import Pairs
 
 
 class Classes(NamedTuple):

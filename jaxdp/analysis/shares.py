@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdp.analysis.markov import Classes, MarkovChain
-from jaxdp.models.arrays import careful_sum, norm, sum_roundings, take
-from jaxdp.solvers import linear
+from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
+from jaxdp.methods import linear
 
 #: Plain steps are cut to this share, so that periodic chains settle.
 DAMPING = 0.9

@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.backend.programs import bounded_jit
-from jaxdp.models.arrays import spoil, take
-from jaxdp.models.convert import whole
-from jaxdp.models.form import draw
-from jaxdp.models.limits import check_memory
-from jaxdp.models.mdp import MDP
-from jaxdp.models.status import Status, flag
-from jaxdp.solvers import arguments
-from jaxdp.solvers.solution import raise_on_failure
+from jaxdp.backend.arrays import nan_where, take
+from jaxdp.backend.compilation import bounded_jit
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_memory
+from jaxdp.forms.base import draw
+from jaxdp.model.mdp import MDP
+from jaxdp.model.status import Status, flag
+from jaxdp.solver import arguments
+from jaxdp.solver.solution import raise_on_failure
 
 
 class Trajectory(NamedTuple):
@@ -81,9 +81,9 @@ def _simulate(mdp: MDP, choice: Array, key: Array, start: Start, steps: int) -> 
     return Trajectory(
         states=jnp.where(status == 0, states, -1),
         actions=jnp.where(status == 0, actions, -1),
-        rewards=spoil(rewards, status != 0),
+        rewards=nan_where(rewards, status != 0),
         metrics={
-            name: spoil(jnp.where(idle, 0.0, take(table, (flat[:-1], actions))), status != 0)
+            name: nan_where(jnp.where(idle, 0.0, take(table, (flat[:-1], actions))), status != 0)
             for name, table in mdp.metrics.items()
         },
         ended=ended,

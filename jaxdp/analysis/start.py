@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models.convert import as_array, is_traced
-from jaxdp.models.mdp import MDP
-from jaxdp.models.rows import normalise_rows
-from jaxdp.models.validation import row_tolerance
+from jaxdp.backend.convert import as_array, is_traced
+from jaxdp.forms.rows import normalise_rows
+from jaxdp.model.mdp import MDP
+from jaxdp.model.validation import row_tolerance
 
 
 class Start(NamedTuple):

@@ -12,18 +12,18 @@ from jaxdp.analysis.averages import Amount, find_average
 from jaxdp.analysis.markov import MarkovChain
 from jaxdp.analysis.shares import Error, find_shares
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.backend.programs import bounded_jit
-from jaxdp.models.arrays import spoil
-from jaxdp.models.convert import is_traced
-from jaxdp.models.mdp import MDP
-from jaxdp.models.pairs import Pairs
-from jaxdp.models.policy import metric_under, policy_array
-from jaxdp.models.status import Status, flag
-from jaxdp.solvers import arguments
-from jaxdp.solvers.batching import one_by_one_on_cpu
-from jaxdp.solvers.derivatives import differentiate_as, root, solve_or_nan
-from jaxdp.solvers.linear import Operator
-from jaxdp.solvers.solution import raise_on_failure
+from jaxdp.backend.arrays import nan_where
+from jaxdp.backend.batching import one_by_one_on_cpu
+from jaxdp.backend.compilation import bounded_jit
+from jaxdp.backend.convert import is_traced
+from jaxdp.methods.linear import Operator
+from jaxdp.model.mdp import MDP
+from jaxdp.model.pairs import Pairs
+from jaxdp.model.policy import metric_under, policy_array
+from jaxdp.model.status import Status, flag
+from jaxdp.solver import arguments
+from jaxdp.solver.derivatives import differentiate_as, root, solve_or_nan
+from jaxdp.solver.solution import raise_on_failure
 
 #: The default tolerances. Float32's worst case of rounding is often above 1e-4, though the error
 #: is not; so, as in a solve, it may add to the bound up to 1e-3.
@@ -109,7 +109,7 @@ def _analyse(
 
     ok, results = found.status == 0, found.averages if averages else found.shares
     results = differentiate_as(exactly, ok, results, (chain, first), found)
-    return jax.tree.map(lambda x: spoil(x, ~ok), results), found.status, found.bound
+    return jax.tree.map(lambda x: nan_where(x, ~ok), results), found.status, found.bound
 
 
 def _ending(pairs: Pairs) -> Array | None:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdp.backend.arrays import on_cpu
 from jaxdp.backend.interruption import abandonably, interruptibly, raise_if_interrupted, run_threads
+from jaxdp.backend.limits import device_memory
 from jaxdp.backend.machine import core_count
+from jaxdp.backend.program import Code, Program
 from jaxdp.batch.job import Job
-from jaxdp.models.arrays import on_cpu
-from jaxdp.models.limits import device_memory
-from jaxdp.models.program import Code, Program
 
 T = TypeVar("T")
 

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.convert import is_traced
+from jaxdp.backend.program import Program
 from jaxdp.batch.keywords import declared_static
 from jaxdp.batch.plan import Column, Plan
-from jaxdp.models.arrays import working_dtype
-from jaxdp.models.convert import is_traced
-from jaxdp.models.mdp import MDP
-from jaxdp.models.names import defaults_of, split_key
-from jaxdp.models.program import Program
-from jaxdp.models.status import Status, flag
-from jaxdp.solvers.solution import Solution
+from jaxdp.model.mdp import MDP
+from jaxdp.model.names import defaults_of, split_key
+from jaxdp.model.status import Status, flag
+from jaxdp.solver.solution import Solution
 
 KEEPABLE = ("value", "action", "policy")
 RESERVED = (*KEEPABLE, "error_bound", "converged", "status", "steps", "gain")

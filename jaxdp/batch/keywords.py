@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdp.models.names import split_key, unknown_name
+from jaxdp.model.names import split_key, unknown_name
 
 
 def declared_static(build: Callable[..., Any]) -> tuple[str, ...] | None:

@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxdp.batch.job import Job
 from jaxdp.batch.plan import Plan
-from jaxdp.models.status import Status
+from jaxdp.model.status import Status
 
 NO_ACTION = np.iinfo(np.int32).min
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxdp.backend.convert import brief
+from jaxdp.backend.limits import check_count
 from jaxdp.batch.keywords import check_keys, declared_static, derived_sizes, keywords_for
-from jaxdp.models.convert import brief
-from jaxdp.models.limits import check_count
-from jaxdp.models.names import split_key
+from jaxdp.model.names import split_key
 
 
 @dataclasses.dataclass(frozen=True)

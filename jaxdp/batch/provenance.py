@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxdp.backend.fingerprint import digest_of
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout, plain_labels
-from jaxdp.models.fingerprint import digest_of
 
 FORMAT = 2
 

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 import xarray as xr
 
+from jaxdp.backend.arrays import on_cpu
+from jaxdp.backend.limits import check_memory
 from jaxdp.batch import engine
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk, Plan
 from jaxdp.batch.progress import progress_bar
 from jaxdp.batch.verification import Contradiction, Verifier
-from jaxdp.models.arrays import on_cpu
-from jaxdp.models.limits import check_memory
-from jaxdp.models.names import defaults_of
-from jaxdp.models.status import FIRST_INVALID, SolveError, Status
+from jaxdp.model.names import defaults_of
+from jaxdp.model.status import FIRST_INVALID, SolveError, Status
 
 if TYPE_CHECKING:
     from jaxdp.batch.store import Store

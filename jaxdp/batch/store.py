@@ -23,7 +23,7 @@ from jaxdp.batch.job import RESERVED, Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk
 from jaxdp.batch.provenance import program_identity, provenance_of
-from jaxdp.models.status import Status
+from jaxdp.model.status import Status
 
 #: The results that tell a reader that the others are there, in the order of writing.
 _MARKERS = ("converged", "status")

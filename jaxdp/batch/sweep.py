@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxdp.models.mdp import MDP
-from jaxdp.models.names import unknown_name
-from jaxdp.solvers.solution import Solution
-from jaxdp.solvers.solve import solve as solve_mdp
+from jaxdp.model.mdp import MDP
+from jaxdp.model.names import unknown_name
+from jaxdp.solver.solution import Solution
+from jaxdp.solver.solve import solve as solve_mdp
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -17,10 +17,10 @@ from jaxdp.batch.engine import Runner
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk, Plan
-from jaxdp.models.mdp import MDP
-from jaxdp.models.status import Status
-from jaxdp.solvers.bellman import Bellman
-from jaxdp.solvers.solution import Solution
+from jaxdp.bellman.operator import Bellman
+from jaxdp.model.mdp import MDP
+from jaxdp.model.status import Status
+from jaxdp.solver.solution import Solution
 
 #: Results by name, each with a leading axis over variants.
 Arrays = dict[str, np.ndarray]

@@ -8,7 +8,7 @@ from jax import Array
 import jaxdp
 from jaxdp import MDP, Solution
 from jaxdp.cli.settings import Solver
-from jaxdp.solvers.solution import first_step
+from jaxdp.solver.solution import first_step
 
 
 def worth(mdp: MDP, solution: Solution) -> Array:

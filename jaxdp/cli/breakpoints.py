@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxdp
 from jaxdp import MDP, Solution, SolveError, Status
+from jaxdp.backend.limits import check_memory
 from jaxdp.batch.job import Recipe
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
@@ -17,7 +18,6 @@ from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import Range
 from jaxdp.cli.wording import named_state, shown, state_labels
-from jaxdp.models.limits import check_memory
 
 #: A breakpoint is located to this share of the range.
 _RESOLUTION = 1e-6

@@ -19,8 +19,8 @@ from jaxdp.io.cells import find_label
 from jaxdp.io.sheets import READABLE_SUFFIXES, WORKBOOK_SUFFIXES
 from jaxdp.io.transitions import read_table_model
 from jaxdp.io.workbooks import sheet_names
-from jaxdp.models import MDP
-from jaxdp.models.names import find_name, unknown_name
+from jaxdp.model import MDP
+from jaxdp.model.names import find_name, unknown_name
 from jaxdp.problems.gridworld import is_grid, walls_of
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxdp import MDP, problems
 from jaxdp.cli.catalogue import BUILT_IN
-from jaxdp.models.names import defaults_of, find_name, unknown_name
+from jaxdp.model.names import defaults_of, find_name, unknown_name
 
 _WIDTH = 100
 

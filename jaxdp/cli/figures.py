@@ -12,13 +12,13 @@ from jax import Array
 
 import jaxdp
 from jaxdp import MDP, Solution
+from jaxdp.backend.convert import is_traced
 from jaxdp.batch.job import Job
 from jaxdp.batch.plan import Plan
 from jaxdp.cli.baseline import compare, has_long_run, worth
 from jaxdp.cli.question import Question
 from jaxdp.cli.wording import named_state
-from jaxdp.models.convert import is_traced
-from jaxdp.solvers.solution import first_step
+from jaxdp.solver.solution import first_step
 
 _SAMPLES = 200
 #: A measure cannot be NaN without failing, so this stands for a terminal start's lack of action.

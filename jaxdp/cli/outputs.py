@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxdp.backend.arrays import working_dtype
 from jaxdp.cli.pictures import PICTURE_SUFFIXES
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import aligned
 from jaxdp.cli.wording import shown
 from jaxdp.io.sheets import TABLE_SUFFIXES, check_output, write_csv, write_table
-from jaxdp.models.arrays import working_dtype
-from jaxdp.models.names import defaults_of
+from jaxdp.model.names import defaults_of
 
 #: A terminal is shown a longer table as CSV.
 _ALIGNED_ROWS = 60

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxdp import MDP
+from jaxdp.backend.arrays import working_dtype
 from jaxdp.batch.keywords import keywords_for
 from jaxdp.cli.catalogue import FileOptions, Problem
 from jaxdp.cli.settings import Solver
 from jaxdp.cli.wording import Legend
 from jaxdp.io import read_policy
-from jaxdp.models.arrays import working_dtype
 
 
 @dataclasses.dataclass(frozen=True)

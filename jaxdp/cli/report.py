@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdp import MDP, Solution
 from jaxdp.cli.wording import Legend, shown, state_labels
-from jaxdp.models.status import MORE_DIGITS
+from jaxdp.model.status import MORE_DIGITS
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 
 #: Larger tables are left to --out.

@@ -18,7 +18,7 @@ from jaxdp.cli.baseline import worth
 from jaxdp.cli.pictures import save_picture
 from jaxdp.cli.question import Question
 from jaxdp.cli.wording import named_state, state_labels
-from jaxdp.models.names import defaults_of
+from jaxdp.model.names import defaults_of
 
 
 def run_sensitivity(question: Question, out: Path | None, picture: Path | None) -> None:

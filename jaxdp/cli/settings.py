@@ -14,7 +14,7 @@ from jaxdp.cli.catalogue import FileOptions, names_a_table
 from jaxdp.io import cells, read_histograms
 from jaxdp.io.histograms import as_parameter
 from jaxdp.io.scenarios import default_for
-from jaxdp.models.names import defaults_of, find_name, split_key, unknown_name
+from jaxdp.model.names import defaults_of, find_name, split_key, unknown_name
 
 METHODS = {
     "default": jaxdp.InexactPolicyIteration(),

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from jaxdp import Status
+from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.fingerprint import digest_of
 from jaxdp.batch.job import RESERVED, Recipe
 from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
@@ -23,8 +25,6 @@ from jaxdp.cli.report import in_one_line
 from jaxdp.cli.wording import Legend
 from jaxdp.io import read_scenarios
 from jaxdp.io.sheets import check_rows
-from jaxdp.models.arrays import working_dtype
-from jaxdp.models.fingerprint import digest_of
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
 _RESUMABLE = 1000

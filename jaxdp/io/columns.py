@@ -10,7 +10,7 @@ from jaxdp.io import cells
 from jaxdp.io.footers import without_footers, without_totals
 from jaxdp.io.headers import Header, split_unit
 from jaxdp.io.sheets import LEADING_ROWS, Row, Sheet, read_sheet
-from jaxdp.models.names import unknown_name
+from jaxdp.model.names import unknown_name
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdp.models import MDP
-from jaxdp.models.limits import check_table
-from jaxdp.models.payments import Payments
-from jaxdp.models.ragged import from_scipy
+from jaxdp.backend.limits import check_table
+from jaxdp.forms.payments import Payments
+from jaxdp.forms.ragged import from_scipy
+from jaxdp.model import MDP
 
 
 class Entries(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdp.models import MDP, Sparse
+from jaxdp.model import MDP, Sparse
 
 _PACKAGES = ("gymnasium", "gym")
 #: Gymnasium's classes whose `step` passes on an episode's states, actions and rewards unchanged.

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdp.io import cells
 from jaxdp.io.sheets import Row, Sheet, read_sheet
-from jaxdp.models import MDP
+from jaxdp.model import MDP
 from jaxdp.problems.gridworld import gridworld
 
 _SYNTAX = (

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from jaxdp.io import cells
 from jaxdp.io.sheets import LEADING_ROWS, Row
-from jaxdp.models.names import find_name, plain_name
+from jaxdp.model.names import find_name, plain_name
 
 #: `Price ($/day)`, `Price [EUR]`, `Price, $` or `Discount %`. With a digit, as in
 #: `Requests (lot 1)` or `Price ($000)`, it would be more than a unit.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxdp.backend.limits import check_table
 from jaxdp.io.entries import Entries, from_entries
-from jaxdp.models import MDP, Sparse
-from jaxdp.models.labels import Labels
-from jaxdp.models.limits import check_table
+from jaxdp.model import MDP, Sparse
+from jaxdp.model.labels import Labels
 
 
 def from_quantecon(ddp: Any) -> MDP:

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxdp.io import cells
 from jaxdp.io.sheets import Row, Sheet
-from jaxdp.models import MDP
-from jaxdp.models.names import plain_name
+from jaxdp.model import MDP
+from jaxdp.model.names import plain_name
 from jaxdp.problems.gridworld import ARROWS, is_grid
 
 #: Other ways to write a gridworld's actions, in their order.

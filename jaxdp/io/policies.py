@@ -11,7 +11,7 @@ from jaxdp.io.columns import Columns
 from jaxdp.io.headers import Header
 from jaxdp.io.matrices import Matrix
 from jaxdp.io.sheets import DELIMITERS, LEADING_ROWS, Row, read_sheet, write_table
-from jaxdp.models import MDP
+from jaxdp.model import MDP
 
 _NO_ACTION = ("", "(terminal)")
 

@@ -12,7 +12,7 @@ from jaxdp.io.columns import Columns
 from jaxdp.io.headers import Header, split_unit
 from jaxdp.io.histograms import as_parameter, read_histograms
 from jaxdp.io.sheets import READABLE_SUFFIXES, read_sheet
-from jaxdp.models.names import defaults_of, split_key
+from jaxdp.model.names import defaults_of, split_key
 
 if TYPE_CHECKING:
     import pandas as pd

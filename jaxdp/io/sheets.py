@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from jaxdp.backend.limits import check_memory
 from jaxdp.io import workbooks
-from jaxdp.models.limits import check_memory
-from jaxdp.models.names import unknown_name
+from jaxdp.model.names import unknown_name
 
 DELIMITERS = ";\t,|"
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")

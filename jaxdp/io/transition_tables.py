@@ -10,7 +10,7 @@ from jaxdp.io import cells
 from jaxdp.io.columns import Columns
 from jaxdp.io.headers import Header
 from jaxdp.io.sheets import DELIMITERS, read_sheet
-from jaxdp.models.names import plain_name
+from jaxdp.model.names import plain_name
 
 KEYS = ("state", "action", "next_state")
 _SYNONYMS = {

@@ -14,8 +14,8 @@ from jaxdp.io import cells
 from jaxdp.io.columns import Columns
 from jaxdp.io.entries import Entries, from_entries
 from jaxdp.io.transition_tables import KEYS, Listing, read_listings
-from jaxdp.models import MDP
-from jaxdp.models.validation import row_tolerance
+from jaxdp.model import MDP
+from jaxdp.model.validation import row_tolerance
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(\.0+)?")
 _TERMINAL = "--terminal, or terminal= in Python"

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from numpy.typing import ArrayLike
 
-from jaxdp.models.mdp import MDP
+from jaxdp.model.mdp import MDP
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
 from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale
 from jaxdp.problems.car_rental import first_lot_moves
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
-from jaxdp.solvers.history import History
-from jaxdp.solvers.solution import Solution, first_step
+from jaxdp.solver.history import History
+from jaxdp.solver.solution import Solution, first_step
 
 #: `iterates` chooses at most so many steps, which with the values fill four rows of panels.
 _MOST_STEPS = 11

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxdp.models import MDP, Factored, static
-from jaxdp.models.arrays import HIGHEST, take
-from jaxdp.models.convert import is_traced, whole
-from jaxdp.models.limits import check_count, check_table
-from jaxdp.models.record import Record
+from jaxdp.backend.arrays import HIGHEST, take
+from jaxdp.backend.convert import is_traced, whole
+from jaxdp.backend.limits import check_count, check_table
+from jaxdp.backend.record import Record
+from jaxdp.model import MDP, Factored, static
 from jaxdp.problems.distributions import Counts, histogram, poisson
 from jaxdp.problems.fleet_moves import Routes, as_routes, moves
 from jaxdp.problems.parameters import Numbers, one_of, sizes

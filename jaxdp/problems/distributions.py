@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammainc
 
-from jaxdp.models.arrays import HIGHEST, patch, unit_roundoff
+from jaxdp.backend.arrays import HIGHEST, unit_roundoff, zero_invalid
 
 #: `rounded_gamma` lists at least so many counts, and sums so many terms of a Fourier series.
 _LISTED_COUNTS, _FOURIER_TERMS = 100, 64
@@ -55,7 +55,7 @@ def _running_sum(terms: Array, inclusive: bool) -> Array:
 def _with_tails(exactly: Array, positive: Array, mean: Array) -> Counts:
     """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
     tails = positive - _running_sum(_with_first(exactly, 0), inclusive=False)
-    return Counts(exactly, _with_first(patch(tails, tails > 0), 1), mean)
+    return Counts(exactly, _with_first(zero_invalid(tails, tails > 0), 1), mean)
 
 
 @jax.jit(static_argnums=1)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdp.models.convert import whole
-from jaxdp.models.limits import check_memory
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_memory
 
 Routes = tuple[tuple[int, int], ...]
 

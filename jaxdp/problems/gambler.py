@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models import MDP, Sparse
-from jaxdp.models.convert import whole
-from jaxdp.models.limits import check_table
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_table
+from jaxdp.model import MDP, Sparse
 from jaxdp.problems.parameters import Numbers, sizes
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdp.models import MDP, Sparse
-from jaxdp.models.arrays import take
-from jaxdp.models.convert import as_array, brief
-from jaxdp.models.limits import check_table
+from jaxdp.backend.arrays import take
+from jaxdp.backend.convert import as_array, brief
+from jaxdp.backend.limits import check_table
+from jaxdp.model import MDP, Sparse
 from jaxdp.problems.parameters import Numbers, sizes
 
 #: The actions, in order, as changes of row and column.

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdp.models import MDP, Factored
-from jaxdp.models.arrays import HIGHEST
-from jaxdp.models.convert import is_traced, whole
-from jaxdp.models.limits import check_table
+from jaxdp.backend.arrays import HIGHEST
+from jaxdp.backend.convert import is_traced, whole
+from jaxdp.backend.limits import check_table
+from jaxdp.model import MDP, Factored
 from jaxdp.problems.distributions import geometric, poisson
 from jaxdp.problems.parameters import Numbers, one_of, sizes
 from jaxdp.problems.stock_bounds import DerivedCap, Economics, missing_caps

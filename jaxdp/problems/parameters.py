@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdp.models.arrays import patch, working_dtype
-from jaxdp.models.convert import as_array, brief, is_traced
-from jaxdp.models.mdp import MDP
+from jaxdp.backend.arrays import working_dtype, zero_invalid
+from jaxdp.backend.convert import as_array, brief, is_traced
+from jaxdp.model.mdp import MDP
 
 F = TypeVar("F", bound=Callable[..., MDP])
 
@@ -60,7 +60,7 @@ class Numbers:
         if traced:
             valid = (number >= least) & (number <= most) & jnp.isfinite(number)
             self.valid &= valid.all()
-            number = patch(number, valid)
+            number = zero_invalid(number, valid)
         elif not all(least <= x <= most and abs(x) < np.inf for x in np.ravel(number).tolist()):
             limits = f" from {least:g} " + ("up" if most == np.inf else f"to {most:g}")
             wanted = "a finite number" + (limits if least > -np.inf else "")

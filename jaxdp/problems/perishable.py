@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxdp.models import MDP, Factored, Sparse
-from jaxdp.models.convert import whole
-from jaxdp.models.limits import check_table
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_table
+from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.problems.distributions import rounded_gamma
 from jaxdp.problems.parameters import Numbers, one_of, sizes
 

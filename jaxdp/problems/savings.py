@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxdp.models import MDP, Factored
-from jaxdp.models.convert import whole
-from jaxdp.models.limits import check_table
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_table
+from jaxdp.model import MDP, Factored
 from jaxdp.problems.parameters import Numbers, sizes
 
 

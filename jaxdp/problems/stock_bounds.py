@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdp.models.convert import as_array, is_traced, whole
+from jaxdp.backend.convert import as_array, is_traced, whole
 from jaxdp.problems.parameters import one_of
 
 #: The least default caps. They hold Zipkin's Poisson cases, which thus share their shapes.

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdp
-from jaxdp.models.ragged import Ragged, Tail
-from jaxdp.models.rows import LARGE_TABLE
+from jaxdp.forms.ragged import Ragged, Tail
+from jaxdp.forms.rows import LARGE_TABLE
 
 STATES, ACTIONS = 6, 3
 FORMS = ("dense", "sparse", "scipy", "factored", "table", "recomputed", "custom", "eliminating")

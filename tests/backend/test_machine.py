@@ -3,8 +3,8 @@ import os
 import pytest
 
 from jaxdp.backend import cgroups, machine
+from jaxdp.backend.limits import check_memory
 from jaxdp.batch import engine
-from jaxdp.models.limits import check_memory
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = """\

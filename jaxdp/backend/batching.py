@@ -1,0 +1,102 @@
+"""How loops of uneven length behave under `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.backend.arrays import on_cpu, take
+
+T = TypeVar("T")
+
+#: A batch of this many members keeps a GPU busy; it is narrowed to this share for its slowest.
+_WIDE, _NARROWING = 1024, 8
+
+
+def one_by_one_on_cpu(function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function`, which must close over no tracer and is not differentiated.
+
+    A CPU gains nothing from running a batch's loops in lockstep: every member waits for the
+    slowest, and the working set leaves the cache. There `vmap` becomes a loop over members.
+    """
+    arguments = lax.stop_gradient(arguments)
+    return (jax.custom_batching.sequential_vmap(function) if on_cpu() else function)(*arguments)
+
+
+def narrowing_loop(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, with no derivative; `going` must close over no tracer.
+
+    In lockstep, a wide batch would take as many steps as its slowest member. Here its last
+    running members are gathered into a narrower batch, and go on alone.
+    """
+    if on_cpu():
+        return lax.while_loop(going, step, state)
+    apply, constants = with_constants(step, state)
+
+    @jax.custom_batching.custom_vmap
+    def loop(constants: list[Array], state: T) -> T:
+        return lax.while_loop(going, functools.partial(apply, constants), state)
+
+    @loop.def_vmap
+    def batched(count: int, mapped: Any, constants: list[Array], states: T) -> tuple[T, Any]:
+        advance = jax.vmap(
+            lambda constants, state: select(going(state), apply(constants, state), state),
+            ([0 if own else None for own in mapped[0]], 0),
+        )
+
+        def finish(count: int, constants: list[Array], states: T) -> T:
+            few = count // _NARROWING if count >= _WIDE else 0
+            states = lax.while_loop(
+                lambda states: jax.vmap(going)(states).sum() > few,
+                functools.partial(advance, constants),
+                states,
+            )
+            if not few:
+                return states
+            slow = lax.top_k(jax.vmap(going)(states).astype(jnp.int32), few)[1]
+            theirs = [
+                take(x, slow) if own else x for x, own in zip(constants, mapped[0], strict=True)
+            ]
+            finished = finish(few, theirs, jax.tree.map(lambda x: take(x, slow), states))
+            return jax.tree.map(lambda x, part: x.at[slow].set(part), states, finished)
+
+        states = jax.tree.map(
+            lambda x, own: x if own else lax.broadcast(x, (count,)), states, mapped[1]
+        )
+        return finish(count, constants, states), jax.tree.map(lambda _: True, states)
+
+    return loop(constants, state)
+
+
+def with_constants(
+    function: Callable[[T], T], example: T
+) -> tuple[Callable[[list[Array], T], T], list[Array]]:
+    """`function` as one of its closed-over arrays and its argument; and those arrays."""
+    traced = jax.make_jaxpr(function)(example)
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(example)
+
+    def apply(constants: list[Array], x: T) -> T:
+        results = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(x))
+        return jax.tree.unflatten(structure, results)
+
+    return apply, list(traced.consts)
+
+
+def when(condition: Array, update: Callable[[T], T], state: T) -> T:
+    """`update(state)` if the condition holds, else `state`.
+
+    Unlike `lax.cond`, this also skips the work under `vmap`, when no member needs it.
+    """
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.array(False), update(carry[1])),
+        (condition, state),
+    )[1]
+
+
+def select(condition: Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` on every leaf."""
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)

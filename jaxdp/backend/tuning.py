@@ -1,0 +1,124 @@
+"""Every choice that makes a solve faster on one kind of device. None can change what is true.
+
+Each gain was measured on a CPU by `scripts/tuning.py`, which switches one choice off at a time;
+`docs/performance.md` has the table. The accelerator's settings are reasoned, and not yet measured.
+"""
+
+import dataclasses
+import math
+from typing import TypeVar
+
+import jax
+from jaxtyping import PyTree
+
+T = TypeVar("T")
+
+#: A threshold that is never reached.
+NEVER = math.inf
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """A model holds one as part of its structure, so each tuning compiles its own programs.
+
+    The defaults are a CPU's.
+    """
+
+    #: Whether arrays lie in the host's memory, which they may then share with NumPy's.
+    on_host: bool = True
+
+    #: Whether the members of a `vmap` take their steps together. On a CPU each would wait for the
+    #: slowest, and the working set would leave the cache, so they are solved one by one.
+    lockstep: bool = False
+    #: A lockstep batch of this many members hands its slowest `1 / narrowing` to a narrower one.
+    narrow_from: int = 1024
+    narrowing: int = 8
+
+    #: The most actions in one reduction. XLA's CPU backend unrolls only a short one, and only an
+    #: unrolled one is vectorised over the states.
+    action_group: float = 11
+    #: The widest sparse row whose sum is written out term by term. XLA's CPU backend fuses that,
+    #: but stores a whole gather before it reduces it. Wider rows take too long to compile.
+    unrolled_row: int = 128
+    #: From this many entries a dense product names its arithmetic, such as `F64_F64_F64`. That is
+    #: the same precision as `HIGHEST`, with which JAX 0.12 multiplies in a scalar loop.
+    named_arithmetic_from: float = 2**16
+    #: A factor of up to `padded_factor` rows, in a grid of up to `padded_grid` afterstates, is
+    #: padded with zeros to whole SIMD registers of `lanes` numbers.
+    padded_factor: int = 64
+    padded_grid: int = 2**16
+    lanes: int = 8
+
+    #: From this many entries, in rows of at least `wide_row`, a table outgrows the cache. It is
+    #: then kept as given, with a scale for each row, and is not copied to be normalised.
+    large_table: float = 2**21
+    wide_row: int = 8
+    #: From this many actions, a large table's backups skip those that cannot win.
+    eliminate_from: float = 5
+    #: Past this share of the states in doubt, reading all rows in order beats picking some out.
+    most_in_doubt: float = 0.25
+    #: Whether, in a large table with fewer actions, the default method puts off evaluation while
+    #: backups converge fast. Copying a policy's rows costs as much as reading them thirty times.
+    backups_first: bool = True
+
+    #: From this many states, policies are evaluated in float32, which halves the memory traffic.
+    float32_from: float = 8192
+    #: From this many columns, a float32 factor is cut to the band that holds its chances, in
+    #: blocks of `band_rows` by `band_columns`.
+    banded_from: float = 384
+    band_rows: int = 64
+    band_columns: int = 128
+    #: From this many states, a model whose episodes end breaks its first ties arbitrarily.
+    scatter_ties_from: float = 2500
+
+    #: How many transitions are computed or gathered at once: a cache's worth.
+    block_entries: int = 2**17
+    #: The most bytes of a function's table that are stored by default, given the memory.
+    stored_bytes: float = 7e8
+
+    @staticmethod
+    def of(arrays: PyTree = (), otherwise: "Tuning | None" = None) -> "Tuning":
+        """The tuning for the device that holds these arrays.
+
+        Traced and NumPy arrays are on none. If all are such, it is `otherwise` or, failing that,
+        the tuning for the device on which JAX would put them.
+        """
+        for array in jax.tree.leaves(arrays):
+            if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+                return _for_platform(next(iter(array.devices())).platform)
+        return otherwise or _for_platform(default_platform())
+
+    def applied_to(self, tree: T) -> T:
+        """A model, or a part of one, with this tuning wherever it holds one."""
+
+        def is_tuning(node: object) -> bool:
+            return isinstance(node, Tuning)
+
+        return jax.tree.map(lambda node: self if is_tuning(node) else node, tree, is_leaf=is_tuning)
+
+
+CPU = Tuning()
+ACCELERATOR = Tuning(
+    on_host=False,
+    lockstep=True,
+    action_group=NEVER,
+    unrolled_row=0,
+    named_arithmetic_from=NEVER,
+    padded_factor=0,
+    eliminate_from=NEVER,
+    backups_first=False,
+    float32_from=NEVER,
+    block_entries=2**24,
+    stored_bytes=NEVER,
+)
+
+
+def default_platform() -> str:
+    """Where JAX puts new arrays, which `jax.default_device` may have changed."""
+    device = jax.config.values["jax_default_device"]
+    return jax.default_backend() if device is None else getattr(device, "platform", device)
+
+
+def _for_platform(platform: str) -> Tuning:
+    return CPU if platform == "cpu" else ACCELERATOR

@@ -1,0 +1,138 @@
+"""Action elimination: backups that skip the states whose best action provably stays the best.
+
+When the values change by `Δ`, two actions' values move apart by at most `discount * span(Δ)`.
+While a state's action leads the others by more than the sum of those, its row alone gives the
+backup. The chosen rows are kept side by side, which also serves policy evaluation.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.backend.arrays import on_cpu, pick_rows, reduce_together, take
+from jaxdp.bellman.operator import Backup, Bellman
+from jaxdp.forms.rows import is_large, row_width
+from jaxdp.model.pairs import Table
+
+T = TypeVar("T")
+
+#: With fewer, the bookkeeping costs what the skipping saves.
+_LEAST_ACTIONS = 5
+#: Beyond this share of the states, reading them all in order is faster than picking some out.
+_MOST_DOUBTED = 0.25
+_BLOCK_ENTRIES = 2**17
+
+
+def pays(bellman: Bellman) -> bool:
+    """Whether the model is a large table with wide rows, and its maximum is hard."""
+    table = bellman.pairs
+    if not isinstance(table, Table) or not on_cpu():
+        return False
+    plain = bellman.temperature is None and bellman.may_rest is None
+    return plain and table.shape[1] >= _LEAST_ACTIONS and is_large(table.form)
+
+
+class Leaders(NamedTuple):
+    """Each state's action at the last backup, and how safe it is."""
+
+    #: `[S]`: a lower bound, at `values`, on its true lead over every other action.
+    lead: Array
+    values: Array
+    policy: Array
+    #: The rows of the actions `stored[S]`, which `caught_up` makes the policy's.
+    chain: Table
+    stored: Array
+
+    @staticmethod
+    def of(bellman: Bellman, values: Array, size: Array, backup: Backup) -> "Leaders":
+        """After a backup of these values, whose norm is `size`, by a `bellman` that `ranks`."""
+        lead, policy = _lead(bellman, _table(bellman), backup, size), backup.policy
+        return Leaders(lead, values, policy, _table(bellman).restrict(policy), policy)
+
+    def moved_to(self, bellman: Bellman, values: Array) -> "Leaders":
+        change, roundoff = values - self.values, bellman.roundoff
+        low, high = reduce_together(least=[change], most=[change])
+        size = jnp.maximum(-low, high)
+        span = jnp.where(bellman.closed, high - low, jnp.maximum(high, 0) - jnp.minimum(low, 0))
+        drift = bellman.discount * span + 16 * roundoff * size
+        return self._replace(lead=(1 - 4 * roundoff) * self.lead - drift, values=values)
+
+    @property
+    def _doubted(self) -> Array:
+        return ~(self.lead > 0)
+
+    @property
+    def skips(self) -> Array:
+        """Whether `backup` will use the chain."""
+        return self._doubted.sum(dtype=jnp.int32) <= int(_MOST_DOUBTED * self.lead.size)
+
+    def caught_up(self, bellman: Bellman, needed: Any = True) -> "Leaders":
+        table, chain = _table(bellman), self.chain
+
+        def rows(states: Array) -> Any:
+            actions = take(self.policy, states)
+            rewards = take(table.rewards, (actions, states))
+            return pick_rows(table.form, actions, states), rewards, actions
+
+        stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
+        form, rewards, stored = _update(stale, rows, (*old, self.stored), row_width(table.form))
+        return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
+
+    def backup(self, bellman: Bellman, size: Array, margin: Any = None) -> tuple[Backup, "Leaders"]:
+        """`bellman.backup` of `values`, whose norm is `size`. With no margin, no tie is kept."""
+        table = _table(bellman)
+
+        def in_full(rows: Table, policy: Array) -> tuple[Backup, Array]:
+            current = None if margin is None else policy
+            backup = bellman._with(pairs=rows).backup(self.values, current, margin)
+            return backup._replace(runner_up=None), _lead(bellman, rows, backup, size)
+
+        def some(states: Array) -> tuple[Backup, Array]:
+            terminal, form, policy = jax.tree.map(
+                lambda array: take(array, states), (table.terminal, table.form, self.policy)
+            )
+            return in_full(Table(terminal, take(table.rewards.T, states).T, form), policy)
+
+        def skipping() -> tuple[Backup, Array]:
+            held = bellman.action_values(self.chain, self.values)[0]
+            kept = Backup(held, self.policy, jnp.zeros_like(held), None), self.lead
+            return _update(self._doubted, some, kept, table.shape[1] * row_width(table.form))
+
+        backup, lead = lax.cond(self.skips, skipping, lambda: in_full(table, self.policy))
+        return backup, self._replace(lead=lead, policy=backup.policy)
+
+
+def _table(bellman: Bellman) -> Table:
+    assert isinstance(bellman.pairs, Table)
+    return bellman.pairs
+
+
+def _lead(bellman: Bellman, rows: Table, backup: Backup, size: Array) -> Array:
+    """How far the policy's action value is above all others, less the rounding of both."""
+    assert backup.runner_up is not None
+    best, rival = backup.values, backup.runner_up
+    rounding = 3 * bellman.rounding(size, jnp.maximum(jnp.abs(best), jnp.abs(rival)))
+    lead = jnp.where(rival == -jnp.inf, jnp.inf, best - rival - rounding)
+    return rows.if_terminal(jnp.inf, jnp.where(backup.gap == 0, lead, 0))
+
+
+def _update(mask: Array, function: Callable[[Array], T], arrays: T, entries: int) -> T:
+    """Put `function(states)` into the arrays `[S, ...]` at the states in the mask, by blocks."""
+    size = max(min(_BLOCK_ENTRIES // entries, mask.size // 64), 1)
+    ranks, every = jnp.cumsum(mask, dtype=jnp.int32), jnp.arange(mask.size, dtype=jnp.int32)
+    # The last block is filled up with state 0.
+    listed = jnp.zeros(mask.size + size, jnp.int32)
+    listed = listed.at[jnp.where(mask, ranks - 1, len(listed))].set(every, mode="drop")
+
+    def block(number: Array, arrays: T) -> T:
+        states = lax.dynamic_slice(listed, (number * size,), (size,))
+        return jax.tree.map(
+            lambda array, part: array.at[states].set(part, mode="promise_in_bounds"),
+            arrays,
+            function(states),
+        )
+
+    return lax.fori_loop(jnp.int32(0), (ranks[-1] + size - 1) // size, block, arrays)

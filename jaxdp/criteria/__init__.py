@@ -1,0 +1,1 @@
+"""What is maximised. Each criterion has its error bound, and the equation of its derivatives."""

@@ -1,0 +1,1 @@
+"""Value iteration, policy iteration and their kin, and the one loop that runs them."""

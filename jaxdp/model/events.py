@@ -1,0 +1,53 @@
+"""All the events of one state and action, with derivatives that impossible ones cannot spoil."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdp.backend.arrays import moving_leaves
+from jaxdp.backend.program import Program
+
+#: Each `[events]`: the successors, the rewards and the probabilities.
+Outcomes = tuple[Array, Array, Array]
+
+
+def _evaluate(outcome: Program, state: Array, action: Array, events: Array) -> Outcomes:
+    return jax.vmap(outcome, (None, None, 0))(state, action, events)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def outcomes(count: int, outcome: Program, state: Array, action: Array) -> Outcomes:
+    """`outcome(state, action, event)` for each of `count` events."""
+    return _evaluate(outcome, state, action, jnp.arange(count, dtype=jnp.int32))
+
+
+def _outcomes_jvp(count: int, primals: Any, tangents: Any) -> tuple[Outcomes, Outcomes]:
+    """A reward such as `log(c)` may have no finite slope on an event of probability 0, and a
+    weight of 0 would not cancel that. Such a reward is differentiated at another event."""
+    outcome, state, action = primals
+    events = jnp.arange(count, dtype=jnp.int32)
+    moving, changes, rebuild = moving_leaves(outcome, tangents[0])
+
+    def evaluate(moving: list[Array], events: Array = events) -> Outcomes:
+        return _evaluate(rebuild(moving), state, action, events)
+
+    fixed = lax.stop_gradient(moving)
+    _, rewards, chances = lax.stop_gradient(evaluate(fixed))
+    troubled = chances == 0
+    # A finite slope there is kept for second derivatives, if it can be computed forwards.
+    if not outcome.uses("custom_vjp_call"):
+        slopes = jax.jvp(evaluate, (fixed,), ([jnp.ones_like(x) for x in fixed],))[1][1]
+        troubled &= ~jnp.isfinite(rewards + slopes)
+    substitutes = jnp.where(troubled, chances.argmax().astype(jnp.int32), events)
+
+    def safely(moving: list[Array]) -> Outcomes:
+        successors, _, chances = evaluate(moving)
+        return successors, jnp.where(troubled, rewards, evaluate(moving, substitutes)[1]), chances
+
+    return jax.jvp(safely, (moving,), (changes,))
+
+
+outcomes.defjvp(_outcomes_jvp, symbolic_zeros=True)

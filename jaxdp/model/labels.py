@@ -1,0 +1,164 @@
+"""Labels for the actions and for the axes of the state space."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdp.backend.arrays import take, unit_roundoff
+from jaxdp.backend.convert import as_array, brief, is_traced, snapshot
+from jaxdp.backend.record import Record, static
+from jaxdp.model.precision import without_underflow
+
+
+class Labels(Record):
+    """Numbers `[n]` or `[n, k]`, which are leaves, or a range or text, which is structure."""
+
+    numbers: Any
+    fixed: range | tuple[str, ...] | None = static()
+
+    @staticmethod
+    def of(labels: Any, name: str, distinct: bool = True) -> "Labels":
+        """From a count, a range, or a sequence of numbers, rows of numbers or strings."""
+        if isinstance(labels, Labels):
+            return labels
+        if isinstance(labels, int | np.integer):
+            labels = range(labels)
+        if isinstance(labels, range):
+            result = Labels(None, labels)
+        elif not (isinstance(labels, jax.Array) or is_traced(labels)) and _is_text(labels):
+            result = Labels(None, tuple(str(label) for label in labels))
+        else:
+            numbers = snapshot(as_array(labels, name))
+            result = Labels(numbers.astype(np.int32) if numbers.dtype == bool else numbers, None)
+            if result.numbers.ndim not in (1, 2):
+                raise ValueError(f"{name} must be a count, or labels of shape [n] or [n, k]")
+        if len(result) == 0:
+            raise ValueError(f"{name} must not be empty")
+        ends = [labels[0], labels[-1]] if isinstance(labels, range) else result.numbers
+        integers = ends is not None and not is_traced(ends) and np.asarray(ends).dtype.kind != "f"
+        if integers and np.abs(np.asarray(ends, float)).max() >= 2**31:
+            raise ValueError(f"{name} is too large for 32-bit integers; use fewer, or floats")
+        if distinct and not isinstance(labels, range) and not is_traced(result):
+            found, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
+            if counts.max() > 1:
+                raise ValueError(f"{name} has the label {brief(found[counts.argmax()])} twice")
+        return result
+
+    def __len__(self) -> int:
+        return self.numbers.shape[0] if self.fixed is None else len(self.fixed)
+
+    @property
+    def text(self) -> tuple[str, ...] | None:
+        return self.fixed if isinstance(self.fixed, tuple) else None
+
+    @property
+    def array(self) -> Any:
+        return snapshot(self.numbers) if self.fixed is None else np.array(self.fixed)
+
+    def at(self, index: Array) -> Array:
+        """The numeric labels at indices that are in range."""
+        if isinstance(self.fixed, range):
+            return self.fixed.start + self.fixed.step * index
+        return take(self.numbers, index)
+
+    def find(self, labels: Any) -> Any:
+        """The index of each label, and -1 for an unknown one. Floats match within rounding."""
+        if isinstance(self.fixed, tuple):
+            places = {label: place for place, label in enumerate(self.fixed)}
+            return np.vectorize(lambda label: places.get(label, -1), otypes=[np.int32])(labels)
+        labels = jnp.asarray(labels)
+        if isinstance(self.fixed, range):
+            offset = labels - self.fixed.start
+            guess = offset if self.fixed.step == 1 else offset / self.fixed.step
+            index = jnp.clip(jnp.round(guess), 0, len(self) - 1).astype(jnp.int32)
+            extent: Any = max(abs(self.fixed[0]), abs(self.fixed[-1]))
+            spacing: Any = abs(self.fixed.step)
+        elif self.numbers.ndim == 2:
+            matches = _same(labels[..., None, :], self.numbers, 0, 0).all(-1)
+            return jnp.where(matches.any(-1), matches.argmax(-1), -1).astype(jnp.int32)
+        else:
+            order = jnp.argsort(self.numbers).astype(jnp.int32)
+            ordered = take(self.numbers, order)
+            midpoints = ordered[:-1] + (ordered[1:] - ordered[:-1]) / 2
+            index = take(order, jnp.searchsorted(midpoints, labels, method="scan_unrolled"))
+            extent = jnp.abs(ordered).max()
+            spacing = jnp.diff(ordered).min() if len(self) > 1 else extent
+        return jnp.where(_same(labels, self.at(index), extent, spacing), index, -1)
+
+    def describe(self, index: int) -> str:
+        if self.fixed is not None:
+            return repr(self.fixed[index])
+        if is_traced(self.numbers):
+            return f"number {index}"
+        label = np.asarray(self.numbers)[index]
+        return str(label) if label.ndim == 0 else f"({', '.join(map(str, label))})"
+
+
+def _is_text(labels: Any) -> bool:
+    return np.ndim(labels) == 1 and any(isinstance(label, str) for label in np.asarray(labels)[:1])
+
+
+def _same(found: Array, known: Array, extent: Any, spacing: Any) -> Array:
+    """Within the rounding of sums of labels, but never a real share of their spacing."""
+    kind = jnp.result_type(found, known)
+    if not jnp.issubdtype(kind, jnp.floating):
+        return found == known
+    rounding = 8 * unit_roundoff(kind)
+    within = jnp.maximum(rounding * jnp.abs(known), jnp.minimum(rounding * extent, spacing / 100))
+    return jnp.abs(found - known) <= within
+
+
+class Space(Record):
+    """The state space: named axes, flattened in C order."""
+
+    axes: tuple[Labels, ...]
+    names: tuple[str, ...] = static()
+
+    @staticmethod
+    def of(states: Any) -> "Space":
+        """From a count, a shape, or a dict from axis name to labels."""
+        if isinstance(states, Space):
+            return states
+        if not isinstance(states, Mapping):
+            try:
+                shape = [operator.index(size) for size in np.atleast_1d(states)]
+            except TypeError as error:
+                raise ValueError(
+                    "states must be a shape, or a dict from axis name to labels"
+                ) from error
+            names = ["state"] if len(shape) == 1 else [f"state_{i}" for i in range(len(shape))]
+            states = dict(zip(names, shape, strict=True))
+        axes = tuple(Labels.of(labels, f"the axis {name!r}") for name, labels in states.items())
+        if not axes or any(axis.fixed is None and axis.numbers.ndim > 1 for axis in axes):
+            raise ValueError("states needs at least one axis, with one label for each position")
+        return Space(axes, tuple(map(str, states)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def flatten(self, values: Any, name: str, dtype: Any) -> Array:
+        """`[S]` from a scalar or from an array of the space's shape."""
+        values = as_array(values, name)
+        if values.shape not in ((), self.shape):
+            raise ValueError(
+                f"{name} must be a scalar or have the state space's shape {self.shape}, "
+                f"not {values.shape}"
+            )
+        return jnp.broadcast_to(without_underflow(values, dtype), self.shape).reshape(-1)
+
+    def describe(self, state: int) -> str:
+        """A flat state index as a message names it."""
+        places = np.unravel_index(state, self.shape)
+        labels = [axis.describe(int(at)) for axis, at in zip(self.axes, places, strict=True)]
+        return f"state {labels[0]}" if len(labels) == 1 else f"state ({', '.join(labels)})"

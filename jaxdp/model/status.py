@@ -1,0 +1,97 @@
+"""Every way in which a computation can end, with its cause and its remedy."""
+
+import enum
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdp.backend.arrays import working_dtype
+
+
+class Status(enum.IntEnum):
+    """The codes in `Solution.status`. Stores hold these numbers, so they never change."""
+
+    NOT_RUN = -1
+    CONVERGED = 0
+    MAX_STEPS = 1
+    PRECISION = 2
+    OVERFLOW = 3
+    UNBOUNDED = 4
+    UNCERTIFIED = 5
+    MULTICHAIN = 6
+    SEVERAL_CLASSES = 7
+    ILL_CONDITIONED = 8
+    NAN_MEASURE = 9
+    # A model with several faults reports the highest code, which is the likeliest root cause.
+    NO_ACTION = 20
+    INVALID_REWARD = 21
+    INVALID_ROW_SUM = 22
+    INVALID_PROBABILITY = 23
+    INVALID_SUCCESSOR = 24
+    INVALID_POLICY = 25
+    INVALID_ARGUMENT = 26
+    INVALID_DISCOUNT = 27
+    INVALID_PARAMETER = 28
+    INVALID_FORM = 29
+
+    @property
+    def advice(self) -> str:
+        """The cause and the remedy, as a sentence without its full stop."""
+        narrow = working_dtype() != jnp.float64 and self in _CURED_BY_DIGITS
+        return _ADVICE[self] + (f", or {MORE_DIGITS}" if narrow else "")
+
+
+#: Codes from here on mean that the input was bad, so there is no iterate worth returning.
+FIRST_INVALID = Status.NO_ACTION
+
+MORE_DIGITS = "use float64 (jax_enable_x64)"
+_CURED_BY_DIGITS = (Status.PRECISION, Status.OVERFLOW, Status.UNCERTIFIED, Status.ILL_CONDITIONED)
+
+_ADVICE = {
+    Status.NOT_RUN: "this variant belongs to another shard, or its sweep was stopped",
+    Status.CONVERGED: "the error bound meets the tolerance",
+    Status.MAX_STEPS: "the step limit came before the tolerance; raise max_steps or tol, "
+    "or use the default method",
+    Status.PRECISION: "rounding error is larger than the tolerance; pass a larger tol",
+    Status.OVERFLOW: "the values overflowed; scale the rewards down",
+    Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
+    "add a terminal state, use a discount below 1, or call solve_average",
+    Status.UNCERTIFIED: "no error bound could be proved at discount 1, because a loop's rewards "
+    "cancel or episodes last too long for this precision; use a discount below 1",
+    Status.MULTICHAIN: "the best average reward differs between states; solve each closed "
+    "part of the model alone, or use a discount",
+    Status.SEVERAL_CLASSES: "the policy has several closed classes, so the long run depends "
+    "on the first state; pass start",
+    Status.ILL_CONDITIONED: "the chain mixes too slowly for the tolerance to be proved in this "
+    "precision; a tol above the error bound would pass",
+    Status.NAN_MEASURE: "the solve converged, but measure returned NaN",
+    Status.NO_ACTION: "a state that is not terminal has no allowed action",
+    Status.INVALID_REWARD: "a reward is NaN or +inf, or a terminal value is not finite",
+    Status.INVALID_ROW_SUM: "the probabilities of an allowed action do not sum to 1",
+    Status.INVALID_PROBABILITY: "a probability is negative or not finite",
+    Status.INVALID_SUCCESSOR: "a successor is outside the state space",
+    Status.INVALID_POLICY: "the policy takes an unknown or forbidden action, its probabilities "
+    "do not sum to 1, or it comes from a failed solve",
+    Status.INVALID_ARGUMENT: "tol, temperature, start or the initial or final values are "
+    "out of range",
+    Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, or is 1 in a continuing task",
+    Status.INVALID_PARAMETER: "a parameter of the problem is out of range, or needs larger "
+    "sizes than a traced model was given (see lost_sales_caps)",
+    Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
+    "full precision, so no bound would hold; it must be a sum of probabilities times values",
+}
+
+
+class SolveError(RuntimeError):
+    """A computation failed. `result` holds what was finished, where there is anything."""
+
+    def __init__(self, message: str, status: Status | None = None, result: Any = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.result = result
+
+
+def flag(condition: Any, status: Status, otherwise: Any = Status.CONVERGED) -> Array:
+    """`status` where the condition holds, as an int32 array."""
+    return jnp.where(condition, jnp.int32(status), jnp.asarray(otherwise, jnp.int32))

@@ -1,0 +1,238 @@
+"""From the arrays that a user gives to a `Table` that is safe to compute with.
+
+Every model takes this one path, whole or a block at a time, traced or not.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdp.backend.arrays import (
+    cast_floats,
+    in_groups,
+    nan_where,
+    reduce_groups,
+    unit_roundoff,
+    working_dtype,
+    zero_invalid,
+)
+from jaxdp.backend.compilation import bounded_jit
+from jaxdp.backend.convert import defensive_copy, is_traced
+from jaxdp.backend.record import Record
+from jaxdp.backend.tuning import Tuning
+from jaxdp.forms.audit import audit, check_signature, is_foreign
+from jaxdp.forms.base import Form, Rescaled
+from jaxdp.forms.rows import Rows, is_large
+from jaxdp.model.labels import Labels, Space
+from jaxdp.model.pairs import Table
+from jaxdp.model.precision import without_underflow
+from jaxdp.model.status import Status, flag
+
+ROW_TOLERANCE = 1e-5
+
+
+class Raw(NamedTuple):
+    """A model's arrays as given: state axis first, values unchecked."""
+
+    form: Form
+    rewards: Array
+    allowed: Array | None
+    terminal: Array | None
+    terminal_values: Any
+
+
+class Findings(NamedTuple):
+    """What checking found: each state's `worst` status, `[S]`, and for each pair, `[A, S]`."""
+
+    worst: Array
+    faults: Array
+    totals: Array
+    #: For rewards that are averages: how much of their terms' magnitude cancelled.
+    cancelled: Array | None
+
+
+class Facts(Record):
+    """What the solvers need to know about a whole model. All are scalars."""
+
+    #: A `Status`; 0 if the model is valid.
+    fault: Array
+    #: The most products added up in one expectation, in the model's floating-point type.
+    terms: Array
+    #: The largest of `Findings.cancelled`; None if no reward is an average.
+    cancelled: Array | None
+    #: Whether an episode can end; None if the model has no means to.
+    episodic: Array | None
+
+
+def row_tolerance(terms: Any, *given: Any) -> Any:
+    """How far from 1 a row may sum, given the precision that it came in."""
+    kinds = [jnp.result_type(leaf) for leaf in jax.tree.leaves(given)]
+    kinds = [kind for kind in kinds if jnp.issubdtype(kind, jnp.floating)]
+    roundoff = max(map(unit_roundoff, [working_dtype(), *kinds]))
+    return jnp.clip(terms * roundoff, ROW_TOLERANCE, 1e-3)
+
+
+def prepare(raw: Raw) -> tuple[Table, Facts]:
+    """Check and normalise a whole model. A large one is not copied again unless it must be."""
+    form = raw.form
+    # Inside `jit` even a constant is traced.
+    if isinstance(form, Rows) and is_large(form) and not is_traced((raw, jnp.zeros(()))):
+        raw = raw._replace(form=jax.tree.map(defensive_copy, form))
+        if form.probabilities.dtype == working_dtype():
+            table, facts, clean = _prepare_in_place(raw)
+            if clean:
+                return table._with(form=table.form._with(form=raw.form)), facts
+    return _prepare(raw)
+
+
+@bounded_jit
+def _prepare(raw: Raw) -> tuple[Table, Facts]:
+    table, findings = tabulate(raw, raw.form.shape[0])
+    facts = summarise(table, findings)
+    if isinstance(raw.form, Rows) and is_large(raw.form):
+        # Models of one shape share a structure, so that they can be stacked or carried in a loop.
+        table = table._with(form=Rescaled(table.form, jnp.ones_like(table.rewards.T)))
+    return table, facts
+
+
+@bounded_jit
+def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Array]:
+    """The table lacks the given rows, which returning would copy. It is valid if they are clean."""
+    assert isinstance(raw.form, Rows)
+    table, findings = tabulate(raw, raw.form.shape[0], in_place=True)
+    bare = table._with(form=table.form._with(form=None))
+    return bare, summarise(table, findings), raw.form.is_clean(raw.form.shape[0])
+
+
+def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findings]:
+    """Check and normalise some rows of a model with `count` states.
+
+    `in_place` leaves the probabilities as they are, and keeps a scale for each row.
+    """
+    dtype = working_dtype()
+    form = cast_floats(raw.form, dtype)
+    if is_foreign(form):
+        check_signature(form, dtype)
+    rewards = jnp.asarray(raw.rewards, dtype)
+    if rewards.ndim == 1:
+        rewards = jnp.broadcast_to(rewards[:, None], form.shape)
+    by_successor = rewards.ndim == 3
+
+    offered = jnp.ones(form.shape[::-1], bool) if raw.allowed is None else raw.allowed.T
+    live = jnp.ones(form.shape[0], bool) if raw.terminal is None else ~raw.terminal
+    forbidding = (rewards == -jnp.inf).all(-1) if by_successor else rewards == -jnp.inf
+    used = offered & ~forbidding.T & live[None]
+    strays = jnp.transpose(form.strays(count))
+    normalised, totals = form.normalised(used.T, count)
+    form = Rescaled.of(form, totals, used.T) if in_place else normalised
+    totals = lax.stop_gradient(totals.T)
+
+    cancelled = payments = None
+    if by_successor:
+        rewards = without_underflow(jnp.where(used.T[..., None], rewards, 0), dtype)
+        payments = form.payments(rewards)
+        rewards, cancelled = _averaged(form, rewards)
+        used &= -jnp.inf != rewards.T
+    rewards = rewards.T
+
+    rewards = jnp.where(used, rewards, -jnp.inf)
+    if raw.terminal is not None:
+        worth = jnp.broadcast_to(without_underflow(raw.terminal_values, dtype), live.shape)[None]
+        final = ~live[None] & (offered | ~offered.any(0, keepdims=True))
+        rewards = jnp.where(final, nan_where(worth, worth == -jnp.inf), rewards)
+
+    # Reducing these before they become statuses keeps the pass over the pairs vectorised.
+    miss = jnp.where(strays, jnp.inf, jnp.abs(totals - 1))
+    signs = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
+    worst = reduce_groups(
+        (in_groups(signs[0], -np.inf, Tuning.of()), in_groups(signs[1], 0, Tuning.of())),
+        (-np.inf, 0),
+        lambda a, b: tuple(map(lax.max, a, b)),
+        Tuning.of(),
+    )
+    tolerance = row_tolerance(form.terms, raw.form)
+
+    def status(reward: Array, miss: Array) -> Array:
+        found = flag(reward == -jnp.inf, Status.NO_ACTION)
+        found = flag(~(reward < jnp.inf), Status.INVALID_REWARD, found)
+        found = flag(miss > tolerance, Status.INVALID_ROW_SUM, found)
+        found = flag(jnp.isnan(miss), Status.INVALID_PROBABILITY, found)
+        return flag(miss == jnp.inf, Status.INVALID_SUCCESSOR, found)
+
+    findings = Findings(status(*worst), status(*signs), totals, cancelled)
+    if is_foreign(raw.form):
+        nonlinear, negative = (used & found.T for found in audit(form, dtype))
+        faults = flag(nonlinear, Status.INVALID_FORM, flag(negative, Status.INVALID_PROBABILITY))
+        findings = findings._replace(
+            worst=jnp.maximum(findings.worst, faults.max(0)),
+            faults=jnp.maximum(findings.faults, faults),
+        )
+    rewards = without_underflow(zero_invalid(rewards, rewards < jnp.inf), dtype)
+    return Table(raw.terminal, rewards, form, payments), findings
+
+
+def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
+    """Expected rewards `[S, A]` and their cancellation `[A, S]`. Impossible successors'
+    rewards are ignored, whatever they hold."""
+    finite = jnp.where(jnp.isfinite(rewards), rewards, 0)
+    mean = form.average(finite)
+    form, finite = lax.stop_gradient((form, finite))
+    gains, losses = form.average(finite.clip(min=0)), form.average((-finite).clip(min=0))
+
+    def possible(kind: Array) -> Array:
+        return form.average(kind.astype(rewards.dtype)) > 0
+
+    mean = nan_where(mean, possible(~(rewards < jnp.inf)))
+    cancelled = cancellation(gains, losses, possible(finite != 0))
+    return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), cancelled.T
+
+
+def cancellation(gains: Array, losses: Array, pays: Array) -> Array:
+    """How much magnitude an average loses, from the means of its terms of either sign.
+
+    Where it `pays` something and both means underflow, this makes its rounding cover that.
+    """
+    vanished = pays & (gains + losses == 0)
+    least = jnp.finfo(gains.dtype).tiny / unit_roundoff(gains.dtype)
+    return jnp.where(vanished, least, 2 * jnp.minimum(gains, losses))
+
+
+def summarise(table: Table, findings: Findings) -> Facts:
+    """The facts of these rows. Those of several blocks combine by their maximum."""
+    can_end = table.terminal is not None or table.form.ending() is not None
+    return Facts(
+        fault=findings.worst.max(),
+        terms=jnp.asarray(table.form.terms, table.rewards.dtype),
+        cancelled=None if findings.cancelled is None else findings.cancelled.max(),
+        episodic=(table.ending() > 0).any() if can_end else None,
+    )
+
+
+def explain(
+    findings: Findings,
+    space: Space,
+    actions: Labels,
+    describe_stray: Callable[[int, int], str],
+    first_state: int = 0,
+) -> str:
+    """Name the first state and action that have the worst fault."""
+    row = int(np.argmax(findings.worst))
+    action, status = int(np.argmax(findings.faults[:, row])), Status(int(findings.worst[row]))
+    where = space.describe(first_state + row)
+    if status is Status.NO_ACTION:
+        return f"{where} is not terminal and has no allowed action"
+    cause, total = status.advice, findings.totals[action, row]
+    if status is Status.INVALID_SUCCESSOR:
+        cause = describe_stray(first_state + row, action)
+    elif status is Status.INVALID_ROW_SUM:
+        cause = f"the probabilities sum to {total:.8g}, not 1"
+        if total == 0:
+            cause += (
+                "; if the action is not possible there, forbid it with allowed, "
+                "and if the episode ends there, mark the state in terminal"
+            )
+    return f"{where}, action {actions.describe(action)}: {cause}"

@@ -1,0 +1,1 @@
+"""The public calls that solve a model, and their results."""

@@ -1,1 +1,0 @@
-"""Solvers: backups, the one loop, methods, bounds, linear solves and derivatives."""
