@@ -1,14 +1,14 @@
 """Exact, certified solutions of finite Markov decision processes, on JAX."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 from jaxdp.analysis.fitting import Fit, fit
 from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.backend import shutdown as _shutdown
 from jaxdp.batch.sweep import sweep
-from jaxdp.criteria.finite import solve_finite
+from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.policy_iteration import (
     ModifiedPolicyIteration,
@@ -19,7 +19,7 @@ from jaxdp.model import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solver.actions import action_probabilities, optimal_actions, q_values
 from jaxdp.solver.history import History, history
 from jaxdp.solver.solution import Solution
-from jaxdp.solver.solve import evaluate, solve, solve_average
+from jaxdp.solver.solve import evaluate, solve, solve_average, solve_finite
 
 __all__ = [
     "MDP",
@@ -28,6 +28,7 @@ __all__ = [
     "Form",
     "History",
     "InexactPolicyIteration",
+    "Method",
     "ModifiedPolicyIteration",
     "PolicyIteration",
     "Solution",
@@ -55,8 +56,8 @@ __all__ = [
 _shutdown.let_exit_abandon_work()
 
 
-def __getattr__(name: str) -> Any:
-    """`jaxdp.problems`, `jaxdp.io` and `jaxdp.plot` load when they are first used."""
-    if name in ("io", "plot", "problems"):
+def __getattr__(name: str) -> ModuleType:
+    """These modules load when they are first used."""
+    if name in ("io", "plot", "problems", "risk"):
         return importlib.import_module(f"jaxdp.{name}")
     raise AttributeError(f"module 'jaxdp' has no attribute {name!r}")

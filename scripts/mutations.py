@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 MUTATIONS = [
     (
         "the span's bound",
-        "criteria/bounds.py",
+        "criteria/discounted.py",
         "(2 * (1 - discount))",
         "(2.2 * (1 - discount))",
         "tests/test_promise.py",
@@ -41,8 +41,8 @@ MUTATIONS = [
     (
         "action elimination",
         "bellman/elimination.py",
-        "drift = bellman.discount * span",
-        "drift = bellman.discount * span / 3",
+        "drift = bellman.greatest_discount * span",
+        "drift = bellman.greatest_discount * span / 3",
         "tests/solver/test_elimination.py",
     ),
     (

@@ -81,8 +81,3 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
-
-
-def pytest_collection_modifyitems(items):
-    """The accelerator's tests empty JAX's caches, so they go where that costs least: first."""
-    items.sort(key=lambda item: item.path.name != "test_accelerator.py")

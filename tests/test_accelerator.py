@@ -8,18 +8,11 @@ import pytest
 
 import jaxdp
 from jaxdp.backend.batching import narrowing_loop
+from jaxdp.backend.tuning import ACCELERATOR
 from jaxdp.problems import car_rental, grid_4x3
 from tests import forms, oracles
 
-
-@pytest.fixture(scope="module", autouse=True)
-def accelerator_tuning():
-    """Traces are cached without regard to the tuning, so none may cross this module's borders."""
-    jax.clear_caches()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax, "default_backend", lambda: "gpu")
-        yield
-    jax.clear_caches()
+pytestmark = pytest.mark.usefixtures("accelerator_tuning")
 
 
 def measured(x):
@@ -73,7 +66,7 @@ def test_a_wide_batch_does_not_idle_behind_its_slowest_members():
         def step(state):
             return state[0] - 1, state[1] + width(steps)
 
-        return narrowing_loop(lambda state: state[0] > 0, step, (steps, 0 * steps))[1]
+        return narrowing_loop(ACCELERATOR, lambda state: state[0] > 0, step, (steps, 0 * steps))[1]
 
     steps = np.where(np.arange(8192) % 16 == 7, 3, np.arange(8192) % 2)
     steps[[5, 5000]] = 9

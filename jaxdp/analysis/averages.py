@@ -1,41 +1,40 @@
-"""The long-run average of an amount, with a proved bound. `docs/solving.md` derives it."""
+"""The long-run average of an amount, with a proved bound. `docs/bounds.md` derives it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxdp.analysis.markov import MarkovChain
-from jaxdp.analysis.shares import DAMPING, Error, Shares
+from jaxdp.analysis.shares import Error, Shares, solve
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
 from jaxdp.backend.batching import select, when
-from jaxdp.methods import linear
+from jaxdp.backend.shapes import Flag, Scalar, StateMask, Values
 
 
 class Amount(NamedTuple):
-    """What is earned in each state. Both are `[S]`."""
+    """What is earned in each state."""
 
-    values: Array
+    values: Values
     #: At least their absolute values; more, where they are means of terms that cancel.
-    magnitudes: Array
+    magnitudes: Values
 
-    def within(self, states: Array) -> "Amount":
+    def within(self, states: StateMask) -> "Amount":
         return Amount(*(jnp.where(states, part, 0) for part in self))
 
-    def size(self, chances: Array) -> Array:
+    def size(self, chances: Values) -> Scalar:
         """What a default tolerance is a share of: the mean magnitude, and at least 1 unless every
         magnitude is smaller. An event that is very rare is thus not held to its own size."""
         return jnp.maximum((chances * self.magnitudes).sum(), self.magnitudes.max().clip(max=1))
 
 
 class Average(NamedTuple):
-    value: Array
+    value: Scalar
     error: Error
 
 
 def find_average(
-    chain: MarkovChain, shares: Shares, amount: Amount, falls_short: Callable[[Error], Array]
+    chain: MarkovChain, shares: Shares, amount: Amount, falls_short: Callable[[Error], Flag]
 ) -> Average:
     """The amount must be 0 outside the classes of `shares`.
 
@@ -45,11 +44,11 @@ def find_average(
     closed, rounding = shares.classes.closed, chain.pull_rounding() * amount.magnitudes
     plain = _average(chain, shares, amount.values, rounding)
 
-    def operator(relative: Array) -> Array:
+    def operator(relative: Values) -> Values:
         return jnp.where(closed, chain.pull(relative) - take(relative, shares.classes.home), 0)
 
     def levelled(plain: Average) -> Average:
-        relative = linear.solve(operator, amount.values, None, 0, DAMPING)[0]
+        relative = solve(operator, amount.values)[0]
         # Small numbers round less, and this makes them small where the time is spent.
         relative = jnp.where(closed, relative - (shares.chances * relative).sum(), 0)
         level = jnp.where(closed, amount.values + chain.pull(relative) - relative, 0)
@@ -61,8 +60,8 @@ def find_average(
     return when(falls_short(plain.error), levelled, plain)
 
 
-def _average(chain: MarkovChain, shares: Shares, amounts: Array, rounding: Array) -> Average:
-    """Of `amounts[S]`, each of which is right to within its `rounding[S]`."""
+def _average(chain: MarkovChain, shares: Shares, amounts: Values, rounding: Values) -> Average:
+    """Of `amounts`, each of which is right to within its `rounding`."""
     rough = careful_sum(shares.chances * amounts)
     deviations = jnp.where(shares.classes.closed, amounts - rough, 0)
     value = rough + careful_sum(shares.chances * deviations)

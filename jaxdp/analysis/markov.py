@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Int
 
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.batching import when
+from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
 from jaxdp.bellman.reachability import class_anchors, spread_from
 from jaxdp.model.pairs import Pairs
 
@@ -16,21 +18,21 @@ from jaxdp.model.pairs import Pairs
 class Classes(NamedTuple):
     """The closed classes: the sets of states that are never left and that all reach each other."""
 
-    #: `[S]`: the states that are in one.
-    closed: Array
-    #: `[S]`: for those, a state that stands for the class.
-    home: Array
+    #: The states that are in one.
+    closed: StateMask
+    #: For those, a state that stands for the class.
+    home: Int[Array, " S"]
 
-    def homes(self) -> Array:
+    def homes(self) -> StateMask:
         return self.closed & (self.home == jnp.arange(self.home.size))
 
-    def totals(self, amounts: Array) -> Array:
-        """`[S]`: the sum of `amounts[S]` over each state's class."""
+    def totals(self, amounts: Values) -> Values:
+        """The sum of `amounts` over each state's class."""
         sums = jnp.zeros_like(amounts).at[self.home].add(jnp.where(self.closed, amounts, 0))
         return take(sums, self.home)
 
-    def peaks(self, amounts: Array) -> Array:
-        """The mask `[S]` of each class's first state with the largest of `amounts[S]`."""
+    def peaks(self, amounts: Values) -> StateMask:
+        """The mask of each class's first state with the largest of `amounts`."""
         states, amounts = jnp.arange(amounts.size), jnp.where(self.closed, amounts, -jnp.inf)
         highest = take(jax.ops.segment_max(amounts, self.home, amounts.size), self.home)
         candidates = jnp.where(amounts == highest, states, amounts.size)
@@ -41,47 +43,47 @@ class Classes(NamedTuple):
 class MarkovChain:
     """The transition matrix `P` of pairs with one action. A terminal state is never left."""
 
-    def __init__(self, pairs: Pairs, terms: Array) -> None:
+    def __init__(self, pairs: Pairs, terms: Scalar) -> None:
         self.pairs, self.size = pairs, pairs.shape[0]
         self.dtype: np.dtype = terms.dtype
         self.roundoff = unit_roundoff(self.dtype)
         self._terms = terms
         self._transposed = jax.vjp(self.pull, jnp.zeros(self.size, self.dtype))[1]
 
-    def pull(self, values: Array) -> Array:
+    def pull(self, values: Values) -> Values:
         """`P v`: the expected values a step later."""
         expected, terminal = self.pairs.follow(values), self.pairs.terminal
         return expected if terminal is None else jnp.where(terminal, values, expected)
 
-    def push(self, shares: Array) -> Array:
+    def push(self, shares: Values) -> Values:
         """`x P`: the distribution a step later."""
         return self._transposed(shares)[0]
 
-    def pull_rounding(self) -> Array:
+    def pull_rounding(self) -> Scalar:
         """A bound on the relative error of `pull`, for values of one sign. Like that of a backup,
         it covers the rounding of the probabilities and of their normalisation."""
         return self.after_roundings(2 * self._terms + 6)
 
-    def push_rounding(self) -> Array:
+    def push_rounding(self) -> Values:
         """The same for `push`, in each state."""
         arrivals = jnp.asarray(self.pairs.arrivals(), self.dtype)
         return self.after_roundings(self._terms + arrivals + 6)
 
-    def after_roundings(self, count: Array | int) -> Array:
+    def after_roundings(self, count: int | Scalar | Values) -> Scalar | Values:
         """The relative error that so many roundings can add up to."""
         error = count * self.roundoff
         return jnp.where(error < 0.5, error / (1 - error), jnp.inf).astype(self.dtype)
 
-    def reached_from(self, sources: Array, active: Array) -> Array:
-        """The states `[S]` that the chain may visit from `sources[S]`, these included."""
+    def reached_from(self, sources: StateMask, active: Flag) -> StateMask:
+        """The states that the chain may visit from `sources`, these included."""
         return spread_from(sources, self.push, self.dtype, active)
 
-    def classes(self, likely: Array, active: Array) -> Classes:
+    def classes(self, likely: Integer, active: Flag) -> Classes:
         """If every state leads to the state `likely`, that spares the search for several."""
         alone = jnp.arange(self.size) == likely
         only_one = spread_from(alone, self.pull, self.dtype, active).all()
 
-        def search(_: object) -> tuple[Array, Array]:
+        def search(_: object) -> tuple[StateMask, Int[Array, " S"]]:
             return class_anchors(self.pairs, self.dtype, -jnp.inf, True)
 
         homes, home = when(active & ~only_one, search, (alone, jnp.full(self.size, likely)))

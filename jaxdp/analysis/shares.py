@@ -1,55 +1,50 @@
-"""The long-run share of time in each state, with a proved bound. `docs/solving.md` derives it."""
+"""The long-run share of time in each state, with a proved bound. `docs/bounds.md` derives it."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from jaxdp.analysis.markov import Classes, MarkovChain
+from jaxdp.backend import budgets
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
+from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask, Values
 from jaxdp.methods import linear
 
-#: Plain steps are cut to this share, so that periodic chains settle.
-DAMPING = 0.9
-#: Steps from the uniform distribution, after which its peak is usually in a closed class.
-_FIRST_STEPS = 8
-#: Restarting after 20 Krylov steps, not 80, takes half as long again on a 100-car rental.
-_LEVEL = 2
-#: The residuals asked of the balance and of the times to reach an anchor, at each attempt. The
-#: first is quick, and enough unless the chain mixes slowly. The times' loosens the bound.
-_RESIDUALS = {"float64": [(1e-10, 0.5), (0, 0.05)], "float32": [(1e-6, 0.05), (0, 0.05)]}
+#: `linear.solve` for a chain, which may be periodic.
+solve = functools.partial(linear.solve, damping=budgets.CHAIN_DAMPING)
 
 
 class Error(NamedTuple):
     """A bound on an error, or a tolerance for one."""
 
-    bound: Array
+    bound: Scalar
     #: The part that was measured, as a residual. The rest allows for the worst case of rounding.
-    measured: Array
+    measured: Scalar
 
-    def meets(self, tolerance: "Error") -> Array:
+    def meets(self, tolerance: "Error") -> Flag:
         return (self.bound <= tolerance.bound) & (self.measured <= tolerance.measured)
 
 
 class Shares(NamedTuple):
-    #: `[S]`
-    chances: Array
+    chances: Values
     #: Of the sum of their errors.
     error: Error
     #: The closed classes that the start can reach, and whether there are several.
     classes: Classes
-    several: Array
-    #: `[S]`: the most visited state of every closed class, reached or not.
-    anchors: Array
+    several: Flag
+    #: The most visited state of every closed class, reached or not.
+    anchors: StateMask
 
 
-def find_shares(
-    chain: MarkovChain, start: Array | None, aim: Array | float, active: Array
-) -> Shares:
+def find_shares(chain: MarkovChain, start: Values | None, aim: Number, active: Flag) -> Shares:
     """Work until the measured error is at most `aim`, or as far as rounding allows. Without a
-    `start[S]`, the chances mean something only if there is one closed class."""
+    `start`, the chances mean something only if there is one closed class."""
     uniform = jnp.full(chain.size, 1 / chain.size, chain.dtype)
-    rough = linear.iterate(chain.push, 0 * uniform, uniform, _FIRST_STEPS, damping=DAMPING)[0]
+    rough = linear.iterate(
+        chain.push, 0 * uniform, uniform, budgets.FIRST_STEPS, damping=budgets.CHAIN_DAMPING
+    )[0]
     every = classes = chain.classes(rough.argmax().astype(jnp.int32), active)
     several = every.homes().sum() > 1
     if start is None:
@@ -61,14 +56,14 @@ def find_shares(
         several = classes.homes().sum() > 1
         weights, misplaced = _class_weights(chain, classes, start, active & several)
 
-    def weighted(shares: Array) -> Array:
+    def weighted(shares: Values) -> Values:
         """A distribution in which each class has its weight."""
         shares = jnp.where(classes.closed, shares.clip(0), 0)
         totals = classes.totals(shares)
         shares *= weights / jnp.where(totals > 0, totals, 1)
         return shares / careful_sum(shares)
 
-    def attempt(carry: tuple[Array, Error, Array]) -> tuple[Array, Error, Array]:
+    def attempt(carry: tuple[Values, Error, Integer]) -> tuple[Values, Error, Integer]:
         chances, _, number = carry
         of_balance, of_times = residuals[number]
         chances = weighted(_balance(chain, classes.closed, chances, of_balance))
@@ -77,7 +72,7 @@ def find_shares(
         free = classes.closed & ~anchors & (classes.totals(chances) > 0)
         return chances, _distance_to_balance(chain, chances, free, times), number + 1
 
-    residuals = jnp.array(_RESIDUALS[chain.dtype.name], chain.dtype)
+    residuals = jnp.array(budgets.LONG_RUN_RESIDUALS[chain.dtype.name], chain.dtype)
     unknown = Error(*jnp.full(2, jnp.inf, chain.dtype))
     chances, unbalanced, _ = lax.while_loop(
         lambda carry: active & (carry[2] < len(residuals)) & ~(carry[1].measured <= aim),
@@ -94,25 +89,32 @@ def find_shares(
     return Shares(chances, error, classes, several, every.peaks(chances))
 
 
-def _mass(vector: Array) -> Array:
+def _mass(vector: Values) -> Scalar:
     return jnp.abs(vector).sum()
 
 
-def _balance(chain: MarkovChain, closed: Array, guess: Array, residual: Array) -> Array:
+def _balance(chain: MarkovChain, closed: StateMask, guess: Values, residual: Scalar) -> Values:
     """Solve `x = x P` on the closed states. The steps keep the weight that `guess` gives each
     class; taking out their sum removes the eigenvalue 1."""
     even = closed / closed.sum(dtype=chain.dtype)
 
-    def operator(shares: Array) -> Array:
+    def operator(shares: Values) -> Values:
         return chain.push(shares) - even * shares.sum()
 
-    return linear.solve(operator, even, guess, residual, DAMPING, True, _mass, _LEVEL)[0]
+    return solve(
+        operator,
+        even,
+        guess,
+        relative=residual,
+        measure=_mass,
+        doublings=budgets.LONG_RUN_DOUBLINGS,
+    )[0]
 
 
 def _times_to_anchor(
-    chain: MarkovChain, classes: Classes, chances: Array, anchors: Array, residual: Array
-) -> Array:
-    """About the expected steps `[S]` until the chain is in its class's anchor.
+    chain: MarkovChain, classes: Classes, chances: Values, anchors: StateMask, residual: Scalar
+) -> Values:
+    """About the expected steps until the chain is in its class's anchor.
 
     Pay 1 a step on average, all of it in the anchor. A state's relative value then falls short of
     the anchor's by those steps. That equation is better conditioned than the times' own.
@@ -124,17 +126,21 @@ def _times_to_anchor(
         classes.homes().sum() > 1,
     )
 
-    def operator(values: Array) -> Array:
+    def operator(values: Values) -> Values:
         # Each class has a level of its own; taking it out removes that class's eigenvalue 1.
         level = jnp.where(several, take(values, classes.home), (even * values).sum())
         return jnp.where(classes.closed, chain.pull(values) - level, 0)
 
     pay = jnp.where(classes.closed & (at_anchor > 0), pay - 1, 0)
-    values = linear.solve(operator, pay, None, residual / norm(pay), DAMPING, level=_LEVEL)[0]
+    values = solve(
+        operator, pay, relative=residual / norm(pay), doublings=budgets.LONG_RUN_DOUBLINGS
+    )[0]
     return (classes.totals(jnp.where(anchors, values, 0)) - values).clip(0)
 
 
-def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, times: Array) -> Error:
+def _distance_to_balance(
+    chain: MarkovChain, chances: Values, free: StateMask, times: Values
+) -> Error:
     """A bound on how far the chances are from the stationary ones with their classes' weights.
 
     Mass that is out of balance by `r` in a state does harm only until it reaches its class's
@@ -150,27 +156,27 @@ def _distance_to_balance(chain: MarkovChain, chances: Array, free: Array, times:
     imbalance = jnp.abs(pushed - chances)
     rounding = chain.push_rounding() * pushed + jnp.finfo(chain.dtype).tiny / chain.roundoff
 
-    def distance(imbalance: Array) -> Array:
+    def distance(imbalance: Values) -> Scalar:
         return jnp.where(progress > 0, 2.01 * careful_sum(imbalance * times) / progress, jnp.inf)
 
     return Error(distance(imbalance + rounding), distance(imbalance))
 
 
 def _class_weights(
-    chain: MarkovChain, classes: Classes, start: Array, several: Array
-) -> tuple[Array, Error]:
-    """The chance `[S]` of ending in each state's class, and a bound on the sum of the errors.
+    chain: MarkovChain, classes: Classes, start: Values, several: Flag
+) -> tuple[Values, Error]:
+    """The chance of ending in each state's class, and a bound on the sum of the errors.
 
     Whatever the `visits` to the other states, the mass that they fail to account for is all that
     can end up in the wrong class.
     """
     passing = chain.reached_from(start > 0, several) & ~classes.closed
 
-    def operator(visits: Array) -> Array:
+    def operator(visits: Values) -> Values:
         return jnp.where(passing, chain.push(visits), 0)
 
     first = jnp.where(passing, start, 0)
-    visits = linear.solve(operator, first, None, 0, DAMPING, several, _mass)[0].clip(0)
+    visits = solve(operator, first, active=several, measure=_mass)[0].clip(0)
     pushed = chain.push(visits)
     arrived = start + pushed
     unaccounted = careful_sum(jnp.where(passing, jnp.abs(arrived - visits), 0))

@@ -1,37 +1,52 @@
 """Where a policy spends its time in the long run, and what it earns there."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
+from jaxtyping import Float, PyTree
 
 from jaxdp.analysis.averages import Amount, find_average
 from jaxdp.analysis.markov import MarkovChain
 from jaxdp.analysis.shares import Error, find_shares
 from jaxdp.analysis.start import Start, as_start
+from jaxdp.backend import budgets
 from jaxdp.backend.arrays import nan_where
-from jaxdp.backend.batching import one_by_one_on_cpu
+from jaxdp.backend.batching import one_by_one
 from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import is_traced
-from jaxdp.methods.linear import Operator
+from jaxdp.backend.shapes import (
+    AnyArray,
+    ByAction,
+    Integer,
+    LinearMap,
+    Number,
+    Numbers,
+    Policy,
+    Scalar,
+    StateMask,
+    Values,
+)
+from jaxdp.methods.implicit import root, solve_system
 from jaxdp.model.mdp import MDP
 from jaxdp.model.pairs import Pairs
 from jaxdp.model.policy import metric_under, policy_array
 from jaxdp.model.status import Status, flag
 from jaxdp.solver import arguments
-from jaxdp.solver.derivatives import differentiate_as, root, solve_or_nan
-from jaxdp.solver.solution import raise_on_failure
+from jaxdp.solver.derivatives import differentiate_as
+from jaxdp.solver.solution import PolicyLike, raise_on_failure
 
-#: The default tolerances. Float32's worst case of rounding is often above 1e-4, though the error
-#: is not; so, as in a solve, it may add to the bound up to 1e-3.
-_DEFAULT = {"float64": (1e-6, 1e-6), "float32": (1e-3, 1e-4)}
+#: The shares of time, or the averages by name.
+_Figures: TypeAlias = Values | dict[str, Scalar]
 
 
-def stationary(mdp: MDP, policy: Any, start: Any = None, *, tol: Any = None) -> Array:
-    """The long-run share of time in each state, in the state space's shape.
+def stationary(
+    mdp: MDP, policy: PolicyLike, start: Numbers | None = None, *, tol: Number | None = None
+) -> Float[Array, "*space"]:
+    """The long-run share of time that a policy spends in each state.
 
     A periodic chain's is the average over its period, and a terminal state is never left.
 
@@ -43,64 +58,92 @@ def stationary(mdp: MDP, policy: Any, start: Any = None, *, tol: Any = None) -> 
         tol: The errors of all the shares provably add up to at most this, rounding included.
             By default 1e-6; in float32 1e-4, plus what rounding allows, up to 1e-3.
 
+    Returns:
+        Shares of shape `mdp.shape`, which sum to 1.
+
     Raises:
-        SolveError: If that cannot be proved. Under `jit` or `vmap`, a failure gives NaN.
+        ValueError: For a bad policy or start, or a model with `ends`.
+        SolveError: If the tolerance cannot be proved. Under `jit` or `vmap`, a failure gives NaN.
     """
     return _run(mdp, policy, start, tol, averages=False).reshape(mdp.shape)
 
 
-def long_run(mdp: MDP, policy: Any, start: Any = None, *, tol: Any = None) -> dict[str, Array]:
-    """The "reward" and each metric, on average a step in the long run.
+def long_run(
+    mdp: MDP, policy: PolicyLike, start: Numbers | None = None, *, tol: Number | None = None
+) -> dict[str, Scalar]:
+    """What a policy earns a step in the long run: the reward, and each of the model's metrics.
 
-    Each is provably within `tol` of the truth, rounding included. The default is
-    `stationary`'s, times the amount's size: its mean magnitude in the long run, and at least 1
-    unless it is always smaller. The other arguments, and failures, are `stationary`'s.
+    Args:
+        mdp: One model; its discount is ignored.
+        policy: Action indices, probabilities or a `Solution`.
+        start: As in `stationary`.
+        tol: Each result is provably within this of the truth, rounding included. The default is
+            `stationary`'s, times the amount's size: its mean magnitude in the long run, and at
+            least 1 unless it is always smaller.
+
+    Returns:
+        A scalar for "reward" and for each metric.
+
+    Raises:
+        ValueError: For a bad policy or start, or a model with `ends`.
+        SolveError: As in `stationary`.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> print(f"{jaxdp.long_run(mdp, jaxdp.solve(mdp))['reward']:.2f} a day")
+        57.51 a day
     """
     return _run(mdp, policy, start, tol, averages=True)
 
 
-def _run(mdp: MDP, policy: Any, start: Any, tol: Any, averages: bool) -> Any:
+def _run(
+    mdp: MDP, policy: PolicyLike, start: Numbers | None, tol: Number | None, averages: bool
+) -> PyTree:
     arguments.check_model(mdp, needs_discount=False)
     metrics = mdp.lazy_metrics if averages else {}
     model = mdp.for_solving()._with(discount=None, lazy_metrics=metrics)
-    policy, tol = policy_array(policy, mdp.space, mdp.num_actions), arguments.as_amount(tol, "tol")
-    results, status, bound = _analyse(model, policy, as_start(start, mdp), tol, averages)
+    given, tol = policy_array(policy, mdp.space, mdp.num_actions), arguments.as_amount(tol, "tol")
+    results, status, bound = _analyse(model, given, as_start(start, mdp), tol, averages)
     if not is_traced(status) and int(status) == Status.INVALID_POLICY:
-        mdp.under(policy)  # Raises, naming the state.
+        mdp.under(given)  # Raises, naming the state.
     raise_on_failure(status, mdp, bound=bound)
     return results
 
 
 class _Found(NamedTuple):
-    shares: Array
-    #: `[S]`: one state of each closed class.
-    anchors: Array
-    averages: dict[str, Array]
-    status: Array
+    shares: Values
+    #: One state of each closed class.
+    anchors: StateMask
+    averages: dict[str, Scalar]
+    status: Integer
     #: The largest error bound among the results that miss their tolerance.
-    bound: Array
+    bound: Scalar
 
 
 @functools.partial(bounded_jit, static_argnames="averages")
 def _analyse(
-    mdp: MDP, policy: Array, start: Start | None, tol: Any, averages: bool
-) -> tuple[Any, Array, Array]:
+    mdp: MDP, policy: AnyArray, start: Start | None, tol: Number | None, averages: bool
+) -> tuple[_Figures, Integer, Scalar]:
     chain, choice = mdp.follow(policy)
     if jax.eval_shape(_ending, chain.pairs) is not None:
         raise ValueError("a model with `ends` has no long run; use its values, or leave `ends` out")
-    fault, first = arguments.fault_of(chain, jnp.zeros(()), [tol], None), None
+    fault, first = arguments.fault_of(chain, tol), None
     if start is not None:
         first, valid = start.distribution(chain)
         fault = jnp.maximum(fault, flag(~valid, Status.INVALID_ARGUMENT))
     amounts = _amounts(mdp, chain, choice.actions) if averages else {}
-    found = one_by_one_on_cpu(_find, chain.pairs, chain.facts.terms, amounts, first, tol, fault)
+    found = one_by_one(
+        chain.pairs.tuning, _find, chain.pairs, chain.facts.terms, amounts, first, tol, fault
+    )
 
-    def exactly(inputs: tuple[MDP, Array | None], found: _Found) -> Any:
+    def exactly(inputs: tuple[MDP, Values | None], found: _Found) -> _Figures:
         """The results as a function of the model, for their derivatives."""
         chain, first = inputs
         markov = MarkovChain(chain.pairs, chain.facts.terms)
         if first is None:
-            shares = root(lambda x: markov.push(x) + (1 - x.sum()) / x.size, found.shares)
+            shares = root(
+                chain.pairs.tuning, lambda x: markov.push(x) + (1 - x.sum()) / x.size, found.shares
+            )
         else:
             shares = _from_start(markov, first, found.anchors)
         if not averages:
@@ -112,19 +155,19 @@ def _analyse(
     return jax.tree.map(lambda x: nan_where(x, ~ok), results), found.status, found.bound
 
 
-def _ending(pairs: Pairs) -> Array | None:
+def _ending(pairs: Pairs) -> ByAction | None:
     return pairs.map(lambda table: None if (x := table.form.ending()) is None else x.T)
 
 
-def _earned(chain: MDP) -> dict[str, Array]:
-    """The reward and each metric, `[S]`. A terminal state earns nothing."""
+def _earned(chain: MDP) -> dict[str, Values]:
+    """The reward and each metric. A terminal state earns nothing."""
     amounts = {"reward": chain.pairs.payoffs()} | {k: x[:, 0] for k, x in chain.metrics.items()}
     return {
         name: jnp.where(chain.terminal, 0, x).astype(chain.dtype) for name, x in amounts.items()
     }
 
 
-def _amounts(mdp: MDP, chain: MDP, choice: Array) -> dict[str, Amount]:
+def _amounts(mdp: MDP, chain: MDP, choice: Policy | ByAction) -> dict[str, Amount]:
     earned, cancelled = _earned(chain), chain.facts.cancelled
     magnitudes = {"reward": jnp.abs(earned["reward"]) + (0 if cancelled is None else cancelled)}
     for name, table in mdp.metrics.items():
@@ -134,26 +177,28 @@ def _amounts(mdp: MDP, chain: MDP, choice: Array) -> dict[str, Amount]:
 
 def _find(
     pairs: Pairs,
-    terms: Array,
+    terms: Scalar,
     amounts: dict[str, Amount],
-    first: Array | None,
-    tol: Any,
-    fault: Array,
+    first: Values | None,
+    tol: Number | None,
+    fault: Integer,
 ) -> _Found:
     chain = MarkovChain(pairs, terms)
-    default = Error(*jnp.array(_DEFAULT[chain.dtype.name], chain.dtype))
+    default = Error(*jnp.array(budgets.LONG_RUN_TOLERANCES[chain.dtype.name], chain.dtype))
     aim = default.measured / 10 if tol is None else 0
     shares = find_shares(chain, first, aim, fault == 0)
     ambiguous = shares.several & (first is None)
 
-    def judge(error: Error, size: Any) -> Array:
+    def judge(error: Error, size: Number) -> Integer:
         usual = Error(default.bound * size, default.measured * size)
         missed = flag(error.meets(usual), Status.PRECISION, Status.ILL_CONDITIONED)
         return flag(
-            error.meets(usual if tol is None else Error(tol, tol)), Status.CONVERGED, missed
+            error.meets(usual if tol is None else Error(*jnp.full(2, tol))),
+            Status.CONVERGED,
+            missed,
         )
 
-    def average(amount: Amount) -> tuple[Array, Array, Array]:
+    def average(amount: Amount) -> tuple[Scalar, Scalar, Integer]:
         amount = amount.within(shares.classes.closed)
         size, finite = amount.size(shares.chances), jnp.isfinite(amount.magnitudes).all()
         active = (fault == 0) & ~ambiguous & finite
@@ -180,16 +225,16 @@ def _find(
     )
 
 
-def _from_start(chain: MarkovChain, first: Array, anchors: Array) -> Array:
+def _from_start(chain: MarkovChain, first: Values, anchors: StateMask) -> Values:
     """Each class's chance of being entered, times its visits between two returns to its anchor.
 
     The chain stopped at the anchors always ends, so none of the three systems is singular.
     """
 
-    def solve(operator: Operator, b: Array) -> Array:
-        return lax.custom_linear_solve(lambda x: x - operator(x), b, solve_or_nan, solve_or_nan)
+    def solve(operator: LinearMap, b: Values) -> Values:
+        return solve_system(chain.pairs.tuning, lambda x: x - operator(x), b)
 
-    def visits(entries: Array) -> Array:
+    def visits(entries: Values) -> Values:
         return solve(lambda x: jnp.where(anchors, 0, chain.push(x)), entries)
 
     return_times = solve(lambda y: chain.pull(jnp.where(anchors, 0, y)), jnp.ones_like(first))

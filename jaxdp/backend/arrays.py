@@ -1,25 +1,31 @@
 """Array operations shared by the forms and the solvers, written the way XLA runs fastest."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
+from jaxtyping import Bool, Float, Int, PyTree, Shaped
 
+from jaxdp.backend.shapes import AnyArray, Condition, Policy, Scalar, Vector
 from jaxdp.backend.tuning import Tuning
 
 T = TypeVar("T")
+Floats: TypeAlias = Float[Array, "*shape"]
+#: A table `[A, S]` whose actions are split into groups.
+Grouped: TypeAlias = Shaped[Array, "groups actions S"]
 
 #: The default on a GPU is TF32, whose rounding the error bounds do not cover.
 HIGHEST = lax.Precision.HIGHEST
+#: The length of the short sums in `careful_sum`.
 _RUN = 32
 
 
 def on_cpu() -> bool:
-    """Whether programs are tuned for a CPU. Either tuning is correct on every backend."""
     return Tuning.of().on_host
 
 
@@ -28,12 +34,12 @@ def working_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
-def unit_roundoff(dtype: Any) -> float:
+def unit_roundoff(dtype: DTypeLike) -> float:
     """Half the machine epsilon: the largest relative error of one operation."""
     return float(jnp.finfo(dtype).eps) / 2
 
 
-def cast_floats(tree: Any, dtype: Any) -> Any:
+def cast_floats(tree: T, dtype: DTypeLike) -> T:
     """The pytree with JAX arrays for leaves, those that are floating-point in this type."""
     arrays = jax.tree.map(jnp.asarray, tree)
     return jax.tree.map(
@@ -42,8 +48,8 @@ def cast_floats(tree: Any, dtype: Any) -> Any:
 
 
 def moving_leaves(
-    tree: T, tangents: Any
-) -> tuple[list[Array], list[Array], Callable[[list[Array]], T]]:
+    tree: T, tangents: PyTree
+) -> tuple[list[Floats], list[Floats], Callable[[list[Floats]], T]]:
     """For a derivative rule with symbolic zeros: the leaves that are being differentiated, their
     tangents, and a function that puts others in their places."""
     leaves, structure = jax.tree.flatten(tree)
@@ -53,30 +59,30 @@ def moving_leaves(
         if not isinstance(change, SymbolicZero) and change.dtype != jax.dtypes.float0
     }
 
-    def rebuild(moving: list[Array]) -> T:
+    def rebuild(moving: list[Floats]) -> T:
         new = dict(zip(changes, moving, strict=True))
         return jax.tree.unflatten(structure, [new.get(i, x) for i, x in enumerate(leaves)])
 
     return [leaves[place] for place in changes], list(changes.values()), rebuild
 
 
-def take(array: Array, index: Any) -> Array:
+def take(array: AnyArray, index: AnyArray | tuple[AnyArray | int, ...]) -> Shaped[Array, "..."]:
     """`array[index]` for indices known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def pick(table: Array, actions: Array) -> Array:
-    """`table[actions[s], s]` for a table `[A, S]`."""
+def pick(table: Shaped[Array, "A S"], actions: Policy) -> Shaped[Array, " S"]:
+    """`table[actions[s], s]`."""
     count = table.shape[1]
     return take(table.reshape(-1), actions * count + jnp.arange(count, dtype=actions.dtype))
 
 
-def pick_rows(tree: T, actions: Array, states: Array | None = None) -> T:
+def pick_rows(tree: T, actions: Int[Array, " n"], states: Int[Array, " n"] | None = None) -> T:
     """`x[states, actions][:, None]` for each array `x[S, A, ...]`; by default of all states."""
     if states is None:
         states = jnp.arange(len(actions), dtype=actions.dtype)
 
-    def rows(array: Array) -> Array:
+    def rows(array: Shaped[Array, "S A ..."]) -> Shaped[Array, "n 1 ..."]:
         flat = array.reshape(-1, *array.shape[2:])
         return take(flat, states * array.shape[1] + actions)[:, None]
 
@@ -84,7 +90,7 @@ def pick_rows(tree: T, actions: Array, states: Array | None = None) -> T:
 
 
 @jax.jit
-def zero_invalid(array: Array, good: Array) -> Array:
+def zero_invalid(array: Floats, good: Bool[Array, "*#shape"]) -> Floats:
     """Zero the entries that are not `good`, but let derivatives through.
 
     A bad entry then cannot spoil other members of a batch, and the NaN derivative of its
@@ -97,7 +103,7 @@ _zero_invalid = jax.custom_jvp(lambda array, good: jnp.where(good, array, 0))
 _zero_invalid.defjvp(lambda primals, tangents: (_zero_invalid(*primals), tangents[0]))
 
 
-def nan_where(array: Array, failed: Any) -> Array:
+def nan_where(array: Floats, failed: Condition | Bool[Array, "*#shape"]) -> Floats:
     """NaN where `failed`. It is added, not selected, so that NaN derivatives get through too."""
     return array + jnp.where(failed, jnp.full((), jnp.nan, array.dtype), 0)
 
@@ -107,7 +113,7 @@ def sum_roundings(size: int) -> int:
     return size if size <= _RUN else _RUN + sum_roundings(-(-size // _RUN))
 
 
-def careful_sum(vector: Array) -> Array:
+def careful_sum(vector: Vector) -> Scalar:
     """The sum, as sums of short sums, whose rounding barely grows with the length."""
     while vector.size > _RUN:
         runs = jnp.pad(vector, (0, -vector.size % _RUN)).reshape(_RUN, -1)
@@ -115,19 +121,22 @@ def careful_sum(vector: Array) -> Array:
     return vector.sum()
 
 
-def inner(first: Array, second: Array) -> Array:
+def inner(first: Vector, second: Vector) -> Scalar:
     return (first * second).sum()
 
 
 def reduce_together(
-    *, least: Sequence[Array] = (), most: Sequence[Array] = (), count: Sequence[Array] = ()
-) -> Sequence[Array]:
+    *,
+    least: Sequence[Vector] = (),
+    most: Sequence[Vector] = (),
+    count: Sequence[Bool[Array, " n"]] = (),
+) -> Sequence[Scalar]:
     """Minima, maxima and counts of equally long vectors, in that order, from one pass.
 
     XLA vectorises this, as long as no floating-point sum is among them.
     """
     vectors = (*least, *most, *(mask.astype(jnp.int32) for mask in count))
-    steps: list[Callable[[Array, Array], Array]] = [lax.min] * len(least)
+    steps: list[Callable[[Scalar, Scalar], Scalar]] = [lax.min] * len(least)
     steps += [lax.max] * len(most) + [lax.add] * len(count)
     starts = [np.inf] * len(least) + [-np.inf] * len(most) + [0] * len(count)
     return lax.reduce(
@@ -138,12 +147,8 @@ def reduce_together(
     )
 
 
-def in_groups(table: Array, fill: Any, tuning: Tuning) -> Array:
-    """A table `[A, S]` as `[groups, actions, S]`, padded with `fill`, for `reduce_groups`.
-
-    On a CPU only a short reduction is unrolled and so vectorised over the states, which is five
-    times as fast.
-    """
+def in_groups(table: Shaped[Array, "A S"], fill: float, tuning: Tuning) -> Grouped:
+    """The table, padded with `fill`, for `reduce_groups`. See `Tuning.action_group`."""
     count = size = len(table)
     if count > tuning.action_group:
         most = int(tuning.action_group)
@@ -154,22 +159,21 @@ def in_groups(table: Array, fill: Any, tuning: Tuning) -> Array:
 
 
 def reduce_groups(
-    tables: tuple[Array, ...], starts: tuple[Any, ...], combine: Any, tuning: Tuning
-) -> Any:
-    """`lax.reduce` over the actions of grouped tables, which XLA then never stores; each `[S]`."""
-    starts = tuple(np.array(start, x.dtype) for start, x in zip(starts, tables, strict=True))
+    tables: Sequence[Grouped],
+    starts: Sequence[float],
+    combine: Callable[[Sequence[Scalar], Sequence[Scalar]], Sequence[Scalar]],
+    tuning: Tuning,
+) -> Sequence[Shaped[Array, " S"]]:
+    """`lax.reduce` over the actions of several tables at once, which XLA then never stores."""
+    initial = tuple(np.array(start, x.dtype) for start, x in zip(starts, tables, strict=True))
     if len(tables[0]) == 1:
-        return lax.reduce(tuple(x[0] for x in tables), starts, combine, (0,))
-    reduced = lax.reduce(tables, starts, combine, (1,))
-    return reduce_groups(
-        tuple(in_groups(x, start, tuning) for x, start in zip(reduced, starts, strict=True)),
-        starts,
-        combine,
-        tuning,
-    )
+        return lax.reduce(tuple(x[0] for x in tables), initial, combine, (0,))
+    reduced = lax.reduce(tuple(tables), initial, combine, (1,))
+    groups = [in_groups(x, start, tuning) for x, start in zip(reduced, starts, strict=True)]
+    return reduce_groups(groups, starts, combine, tuning)
 
 
-def norm(vector: Array) -> Array:
+def norm(vector: Vector) -> Scalar:
     """The largest magnitude; NaN if there is one."""
     low, high = reduce_together(least=[vector], most=[vector])
     return jnp.maximum(-low, high)

@@ -2,53 +2,58 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
+from jaxtyping import PyTree
 
-from jaxdp.backend.arrays import on_cpu, take
+from jaxdp.backend.arrays import take
+from jaxdp.backend.shapes import AnyArray, Condition, Flag
+from jaxdp.backend.tuning import Tuning
 
 T = TypeVar("T")
 
-#: A batch of this many members keeps a GPU busy; it is narrowed to this share for its slowest.
-_WIDE, _NARROWING = 1024, 8
 
-
-def one_by_one_on_cpu(function: Callable[..., T], *arguments: Any) -> T:
+def one_by_one(tuning: Tuning, function: Callable[..., T], *arguments: PyTree) -> T:
     """Call `function`, which must close over no tracer and is not differentiated.
 
-    A CPU gains nothing from running a batch's loops in lockstep: every member waits for the
-    slowest, and the working set leaves the cache. There `vmap` becomes a loop over members.
+    Unless the tuning runs batches in lockstep, a `vmap` of this is a loop over its members.
     """
     arguments = lax.stop_gradient(arguments)
-    return (jax.custom_batching.sequential_vmap(function) if on_cpu() else function)(*arguments)
+    if tuning.lockstep:
+        return function(*arguments)
+    return jax.custom_batching.sequential_vmap(function)(*arguments)
 
 
-def narrowing_loop(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+def narrowing_loop(
+    tuning: Tuning, going: Callable[[T], Flag], step: Callable[[T], T], state: T
+) -> T:
     """`lax.while_loop`, with no derivative; `going` must close over no tracer.
 
     In lockstep, a wide batch would take as many steps as its slowest member. Here its last
     running members are gathered into a narrower batch, and go on alone.
     """
-    if on_cpu():
+    if not tuning.lockstep:
         return lax.while_loop(going, step, state)
     apply, constants = with_constants(step, state)
 
     @jax.custom_batching.custom_vmap
-    def loop(constants: list[Array], state: T) -> T:
+    def loop(constants: list[AnyArray], state: T) -> T:
         return lax.while_loop(going, functools.partial(apply, constants), state)
 
     @loop.def_vmap
-    def batched(count: int, mapped: Any, constants: list[Array], states: T) -> tuple[T, Any]:
+    def batched(
+        count: int, mapped: PyTree, constants: list[AnyArray], states: T
+    ) -> tuple[T, PyTree]:
         advance = jax.vmap(
             lambda constants, state: select(going(state), apply(constants, state), state),
             ([0 if own else None for own in mapped[0]], 0),
         )
 
-        def finish(count: int, constants: list[Array], states: T) -> T:
-            few = count // _NARROWING if count >= _WIDE else 0
+        def finish(count: int, constants: list[AnyArray], states: T) -> T:
+            few = count // tuning.narrowing if count >= tuning.narrow_from else 0
             states = lax.while_loop(
                 lambda states: jax.vmap(going)(states).sum() > few,
                 functools.partial(advance, constants),
@@ -73,19 +78,19 @@ def narrowing_loop(going: Callable[[T], Array], step: Callable[[T], T], state: T
 
 def with_constants(
     function: Callable[[T], T], example: T
-) -> tuple[Callable[[list[Array], T], T], list[Array]]:
+) -> tuple[Callable[[list[AnyArray], T], T], list[AnyArray]]:
     """`function` as one of its closed-over arrays and its argument; and those arrays."""
     traced = jax.make_jaxpr(function)(example)
     jaxpr, structure = traced.jaxpr, jax.tree.structure(example)
 
-    def apply(constants: list[Array], x: T) -> T:
+    def apply(constants: list[AnyArray], x: T) -> T:
         results = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(x))
         return jax.tree.unflatten(structure, results)
 
     return apply, list(traced.consts)
 
 
-def when(condition: Array, update: Callable[[T], T], state: T) -> T:
+def when(condition: Condition, update: Callable[[T], T], state: T) -> T:
     """`update(state)` if the condition holds, else `state`.
 
     Unlike `lax.cond`, this also skips the work under `vmap`, when no member needs it.
@@ -97,6 +102,6 @@ def when(condition: Array, update: Callable[[T], T], state: T) -> T:
     )[1]
 
 
-def select(condition: Array, if_true: T, if_false: T) -> T:
+def select(condition: Condition, if_true: T, if_false: T) -> T:
     """`jnp.where` on every leaf."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)

@@ -58,6 +58,8 @@ class Tuning:
     eliminate_from: float = 5
     #: Past this share of the states in doubt, reading all rows in order beats picking some out.
     most_in_doubt: float = 0.25
+    #: Those states are taken in blocks of at most `1 / least_blocks` of all, so a few cost little.
+    least_blocks: int = 64
     #: Whether, in a large table with fewer actions, the default method puts off evaluation while
     #: backups converge fast. Copying a policy's rows costs as much as reading them thirty times.
     backups_first: bool = True
@@ -116,7 +118,7 @@ ACCELERATOR = Tuning(
 
 def default_platform() -> str:
     """Where JAX puts new arrays, which `jax.default_device` may have changed."""
-    device = jax.config.values["jax_default_device"]
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.default_backend() if device is None else getattr(device, "platform", device)
 
 

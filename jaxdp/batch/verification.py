@@ -122,7 +122,7 @@ def _report(mdp: MDP, today: Solution, policy: Array | None) -> PolicyReport:
     differs = (policy != today.policy).reshape(-1, mdp.num_states)
     if mdp.discount is None and not average:  # `solve` chose the discount.
         return PolicyReport(jnp.where(differs.any(), jnp.nan, 0 * scale), differs.any(), scale)
-    bellman = Bellman.of(mdp, discount=1 if average else None)
+    bellman = Bellman.of(mdp._with(discount=None) if average else mdp, risk=today.risk)
     # One row for each step of a finite horizon, and otherwise one in all.
     values = today.values.reshape(-1, mdp.num_states)
     steps = values[-len(differs) :], policy.reshape(differs.shape).astype(jnp.int32)

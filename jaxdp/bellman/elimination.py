@@ -6,102 +6,111 @@ backup. The chosen rows are kept side by side, which also serves policy evaluati
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Int
 
-from jaxdp.backend.arrays import on_cpu, pick_rows, reduce_together, take
+from jaxdp.backend.arrays import pick_rows, reduce_together, take
+from jaxdp.backend.shapes import Condition, Flag, Integer, Policy, Scalar, StateMask, Values, Vector
 from jaxdp.bellman.operator import Backup, Bellman
+from jaxdp.forms.base import Form
 from jaxdp.forms.rows import is_large, row_width
 from jaxdp.model.pairs import Table
 
 T = TypeVar("T")
-
-#: With fewer, the bookkeeping costs what the skipping saves.
-_LEAST_ACTIONS = 5
-#: Beyond this share of the states, reading them all in order is faster than picking some out.
-_MOST_DOUBTED = 0.25
-_BLOCK_ENTRIES = 2**17
+Indices: TypeAlias = Int[Array, " n"]
 
 
-def pays(bellman: Bellman) -> bool:
-    """Whether the model is a large table with wide rows, and its maximum is hard."""
+def is_worthwhile(bellman: Bellman) -> bool:
+    """Whether the model is a large table with enough actions, and its maximum is hard."""
     table = bellman.pairs
-    if not isinstance(table, Table) or not on_cpu():
+    if not isinstance(table, Table) or table.shape[1] < bellman.tuning.eliminate_from:
         return False
-    plain = bellman.temperature is None and bellman.may_rest is None
-    return plain and table.shape[1] >= _LEAST_ACTIONS and is_large(table.form)
+    plain = bellman.temperature is None and bellman.may_rest is None and bellman.is_risk_neutral
+    return plain and is_large(table.form)
 
 
 class Leaders(NamedTuple):
     """Each state's action at the last backup, and how safe it is."""
 
-    #: `[S]`: a lower bound, at `values`, on its true lead over every other action.
-    lead: Array
-    values: Array
-    policy: Array
-    #: The rows of the actions `stored[S]`, which `caught_up` makes the policy's.
+    #: A lower bound, at `values`, on its true lead over every other action.
+    lead: Values
+    values: Values
+    policy: Policy
+    #: The rows of the actions `stored`, which `caught_up` makes the policy's.
     chain: Table
-    stored: Array
+    stored: Policy
 
     @staticmethod
-    def of(bellman: Bellman, values: Array, size: Array, backup: Backup) -> "Leaders":
-        """After a backup of these values, whose norm is `size`, by a `bellman` that `ranks`."""
+    def of(bellman: Bellman, values: Values, size: Scalar, backup: Backup) -> "Leaders":
+        """After a backup, with its runner-up, of these values, whose norm is `size`."""
         lead, policy = _lead(bellman, _table(bellman), backup, size), backup.policy
         return Leaders(lead, values, policy, _table(bellman).restrict(policy), policy)
 
-    def moved_to(self, bellman: Bellman, values: Array) -> "Leaders":
+    def moved_to(self, bellman: Bellman, values: Values) -> "Leaders":
         change, roundoff = values - self.values, bellman.roundoff
         low, high = reduce_together(least=[change], most=[change])
         size = jnp.maximum(-low, high)
-        span = jnp.where(bellman.closed, high - low, jnp.maximum(high, 0) - jnp.minimum(low, 0))
-        drift = bellman.discount * span + 16 * roundoff * size
+        span = jnp.where(
+            bellman.never_terminates, high - low, jnp.maximum(high, 0) - jnp.minimum(low, 0)
+        )
+        drift = bellman.greatest_discount * span + 16 * roundoff * size
         return self._replace(lead=(1 - 4 * roundoff) * self.lead - drift, values=values)
 
     @property
-    def _doubted(self) -> Array:
+    def _doubted(self) -> StateMask:
         return ~(self.lead > 0)
 
-    @property
-    def skips(self) -> Array:
+    def skips(self, bellman: Bellman) -> Flag:
         """Whether `backup` will use the chain."""
-        return self._doubted.sum(dtype=jnp.int32) <= int(_MOST_DOUBTED * self.lead.size)
+        most = int(bellman.tuning.most_in_doubt * self.lead.size)
+        return self._doubted.sum(dtype=jnp.int32) <= most
 
-    def caught_up(self, bellman: Bellman, needed: Any = True) -> "Leaders":
+    def caught_up(self, bellman: Bellman, needed: Condition = True) -> "Leaders":
         table, chain = _table(bellman), self.chain
 
-        def rows(states: Array) -> Any:
+        def rows(states: Indices) -> tuple[Form, Vector, Indices]:
             actions = take(self.policy, states)
             rewards = take(table.rewards, (actions, states))
             return pick_rows(table.form, actions, states), rewards, actions
 
         stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(stale, rows, (*old, self.stored), row_width(table.form))
+        form, rewards, stored = _update(
+            bellman, stale, rows, (*old, self.stored), row_width(table.form)
+        )
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
-    def backup(self, bellman: Bellman, size: Array, margin: Any = None) -> tuple[Backup, "Leaders"]:
+    def backup(
+        self, bellman: Bellman, size: Scalar, margin: Scalar | None = None
+    ) -> tuple[Backup, "Leaders"]:
         """`bellman.backup` of `values`, whose norm is `size`. With no margin, no tie is kept."""
         table = _table(bellman)
 
-        def in_full(rows: Table, policy: Array) -> tuple[Backup, Array]:
+        def in_full(rows: Table, policy: Policy) -> tuple[Backup, Values]:
             current = None if margin is None else policy
-            backup = bellman._with(pairs=rows).backup(self.values, current, margin)
+            backup = bellman._with(pairs=rows).backup(
+                self.values, current, 0 if margin is None else margin
+            )
             return backup._replace(runner_up=None), _lead(bellman, rows, backup, size)
 
-        def some(states: Array) -> tuple[Backup, Array]:
+        def some(states: Indices) -> tuple[Backup, Values]:
             terminal, form, policy = jax.tree.map(
                 lambda array: take(array, states), (table.terminal, table.form, self.policy)
             )
-            return in_full(Table(terminal, take(table.rewards.T, states).T, form), policy)
+            rewards = take(table.rewards.T, states).T
+            return in_full(table._with(terminal=terminal, rewards=rewards, form=form), policy)
 
-        def skipping() -> tuple[Backup, Array]:
+        def skipping() -> tuple[Backup, Values]:
             held = bellman.action_values(self.chain, self.values)[0]
-            kept = Backup(held, self.policy, jnp.zeros_like(held), None), self.lead
-            return _update(self._doubted, some, kept, table.shape[1] * row_width(table.form))
+            kept = Backup(held, self.policy, jnp.zeros_like(held)), self.lead
+            return _update(
+                bellman, self._doubted, some, kept, table.shape[1] * row_width(table.form)
+            )
 
-        backup, lead = lax.cond(self.skips, skipping, lambda: in_full(table, self.policy))
+        backup, lead = lax.cond(self.skips(bellman), skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)
 
 
@@ -110,7 +119,7 @@ def _table(bellman: Bellman) -> Table:
     return bellman.pairs
 
 
-def _lead(bellman: Bellman, rows: Table, backup: Backup, size: Array) -> Array:
+def _lead(bellman: Bellman, rows: Table, backup: Backup, size: Scalar) -> Values:
     """How far the policy's action value is above all others, less the rounding of both."""
     assert backup.runner_up is not None
     best, rival = backup.values, backup.runner_up
@@ -119,15 +128,22 @@ def _lead(bellman: Bellman, rows: Table, backup: Backup, size: Array) -> Array:
     return rows.if_terminal(jnp.inf, jnp.where(backup.gap == 0, lead, 0))
 
 
-def _update(mask: Array, function: Callable[[Array], T], arrays: T, entries: int) -> T:
-    """Put `function(states)` into the arrays `[S, ...]` at the states in the mask, by blocks."""
-    size = max(min(_BLOCK_ENTRIES // entries, mask.size // 64), 1)
+def _update(
+    bellman: Bellman, mask: StateMask, function: Callable[[Indices], T], arrays: T, entries: int
+) -> T:
+    """Put `function(states)` into the arrays `[S, ...]` at the states in the mask, by blocks.
+
+    The function reads so many `entries` for each state.
+    """
+    size = max(
+        min(bellman.tuning.block_entries // entries, mask.size // bellman.tuning.least_blocks), 1
+    )
     ranks, every = jnp.cumsum(mask, dtype=jnp.int32), jnp.arange(mask.size, dtype=jnp.int32)
     # The last block is filled up with state 0.
     listed = jnp.zeros(mask.size + size, jnp.int32)
     listed = listed.at[jnp.where(mask, ranks - 1, len(listed))].set(every, mode="drop")
 
-    def block(number: Array, arrays: T) -> T:
+    def block(number: Integer, arrays: T) -> T:
         states = lax.dynamic_slice(listed, (number * size,), (size,))
         return jax.tree.map(
             lambda array, part: array.at[states].set(part, mode="promise_in_bounds"),

@@ -1,15 +1,27 @@
-"""The Bellman backup, which every method and criterion shares."""
+"""The Bellman backup, which every method and criterion shares. Only this applies the discount."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
+import chex
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxdp.backend.arrays import in_groups, pick, reduce_groups, unit_roundoff
+from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.record import Record, static
+from jaxdp.backend.shapes import (
+    ByAction,
+    Condition,
+    Integer,
+    Number,
+    Policy,
+    Scalar,
+    StateMask,
+    Values,
+)
 from jaxdp.backend.tuning import Tuning
+from jaxdp.bellman import choice
+from jaxdp.bellman.risk import Expectation, Risk, table_for_risk
 from jaxdp.model.mdp import MDP
 from jaxdp.model.pairs import Pairs, Table
 from jaxdp.model.validation import Facts
@@ -21,37 +33,49 @@ REST = -1
 class Backup(NamedTuple):
     """The result of one pass over the states."""
 
-    #: `[S]`: the best action value, or with a temperature the soft maximum.
-    values: Array
-    #: `[S]`: the best action, or the current one if that is as good within the margin.
-    policy: Array
-    #: `[S]`: how far `policy`'s action value is below `values`.
-    gap: Array
-    #: `[A, S]`, with a temperature.
-    log_probabilities: Array | None
-    #: `[S]`, if `Bellman.ranks`: the second largest action value.
-    runner_up: Array | None = None
+    #: The best action value, or with a temperature the soft maximum.
+    values: Values
+    #: The best action, or the current one if that is as good within the margin.
+    policy: Policy
+    #: How far `policy`'s action value is below `values`.
+    gap: Values
+    #: With a temperature.
+    log_probabilities: ByAction | None = None
+    #: The second largest action value, if `Bellman.finds_runner_up`.
+    runner_up: Values | None = None
 
 
 class Chain(Record):
     """A model under a fixed policy."""
 
     pairs: Pairs
-    #: `[S]`: the states that `REST`.
-    resting: Array | None
-    #: `[S]`: the entropy bonus, with a temperature.
-    bonus: Array | None
+    discount: Scalar
+    #: The states that `REST`.
+    resting: StateMask | None = None
+    #: With a temperature.
+    entropy_bonus: Values | None = None
 
-    def _unless_resting(self, values: Array) -> Array:
+    def _unless_resting(self, values: Values) -> Values:
         return values if self.resting is None else jnp.where(self.resting, 0, values)
 
-    def expect(self, values: Array) -> Array:
-        """The expected next values `[S]`."""
+    def rewards(self) -> Values:
+        rewards, bonus = self.pairs.payoffs(), self.entropy_bonus
+        return self._unless_resting(rewards if bonus is None else rewards + bonus)
+
+    def expect(self, values: Values) -> Values:
+        """The expected next values."""
         return self._unless_resting(self.pairs.follow(values))
 
-    def rewards(self) -> Array:
-        rewards = self.pairs.payoffs()
-        return self._unless_resting(rewards if self.bonus is None else rewards + self.bonus)
+    def discounted(self, next_values: Values) -> Values:
+        return self.discount * next_values
+
+    def with_less_discount(self, amount: Scalar) -> "Chain":
+        return self._with(discount=self.discount - amount)
+
+    def float32_approximation(self) -> "Chain":
+        assert isinstance(self.pairs, Table)
+        pairs = self.pairs._with(form=self.pairs.form.float32_approximation())
+        return self._with(pairs=pairs, discount=self.discount.astype(jnp.float32))
 
 
 class Bellman(Record):
@@ -59,19 +83,23 @@ class Bellman(Record):
 
     pairs: Pairs
     facts: Facts
-    discount: Array
-    temperature: Array | None = None
-    #: `[S]`: at discount 1, the states that may `REST`.
-    may_rest: Array | None = None
-    #: Whether backups also find the runner-up. They then have no derivative.
-    ranks: bool = static(default=False)
+    discount: Scalar
+    temperature: Scalar | None
+    risk: Risk
+    #: At discount 1, the states that may `REST`.
+    may_rest: StateMask | None = None
+    #: Such backups have no derivative.
+    finds_runner_up: bool = static(default=False)
 
     @staticmethod
-    def of(mdp: MDP, temperature: Any = None, discount: Any = None) -> "Bellman":
-        discount = jnp.asarray(mdp.discount if discount is None else discount, mdp.dtype)
-        if temperature is not None:
-            temperature = jnp.asarray(temperature, mdp.dtype)
-        return Bellman(mdp.pairs, mdp.facts, discount, temperature)
+    def of(mdp: MDP, temperature: Number | None = None, risk: Risk | None = None) -> "Bellman":
+        """A model with no discount is not discounted."""
+        discount = jnp.asarray(1 if mdp.discount is None else mdp.discount, mdp.dtype)
+        scale = None if temperature is None else jnp.asarray(temperature, mdp.dtype)
+        bellman = Bellman(mdp.pairs, mdp.facts, discount, scale, risk or Expectation())
+        return (
+            bellman if bellman.is_risk_neutral else bellman._with(pairs=table_for_risk(mdp.pairs))
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -82,22 +110,52 @@ class Bellman(Record):
         return unit_roundoff(self.dtype)
 
     @property
-    def closed(self) -> Any:
+    def num_states(self) -> int:
+        return self.pairs.shape[0]
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.pairs.tuning
+
+    @property
+    def greatest_discount(self) -> Scalar:
+        """A backup shrinks the distance between any two values to at most this share."""
+        return self.discount
+
+    def with_fault(self, status: Integer) -> "Bellman":
+        """With this `Status` too. Unless it is 0, a solve takes no step and reports it."""
+        return self._with(facts=self.facts._with(fault=jnp.maximum(self.facts.fault, status)))
+
+    def unless_faulty(self, status: Integer) -> Integer:
+        return jnp.where(self.facts.fault != 0, self.facts.fault, status)
+
+    @property
+    def is_risk_neutral(self) -> bool:
+        return type(self.risk) is Expectation
+
+    @property
+    def never_terminates(self) -> Condition:
         """Whether no episode ends. Adding a constant to the values then changes no choice."""
         if self.may_rest is not None:
             return False
         return True if self.facts.episodic is None else ~self.facts.episodic
 
-    def action_values(self, table: Table, values: Array | None) -> Array:
-        """`[A, S]`. Values of None stand for zeros and spare the expectation."""
-        if values is None:
+    def action_values(self, table: Table, values: Values | None) -> ByAction:
+        """Values of None stand for zeros, and spare the expectation."""
+        if values is None and self.is_risk_neutral:
             return table.rewards
-        return table.rewards + self.discount * table.expect(values)
+        if values is None:
+            values = jnp.zeros(self.num_states, self.dtype)
+        next_values = self.risk.next_values(table.form, values)
+        chex.assert_shape(next_values, table.shape, custom_message="next_values must be [S, A]")
+        return table.rewards + self.discount * table.if_terminal(0, next_values.T)
 
-    def backup(self, values: Array | None, policy: Array | None = None, margin: Any = 0) -> Backup:
-        """One pass. `policy[S]` stays wherever no action beats it by more than `margin`."""
+    def backup(
+        self, values: Values | None, policy: Policy | None = None, margin: Number = 0
+    ) -> Backup:
+        """One pass. `policy` stays wherever no action beats it by more than `margin`."""
 
-        def rows(table: Table, current: Array | None, may_rest: Array | None) -> Backup:
+        def rows(table: Table, current: Policy | None, may_rest: StateMask | None) -> Backup:
             action_values = self.action_values(table, values)
             return self.decide(action_values, table.terminal, current, margin, may_rest)
 
@@ -105,48 +163,78 @@ class Bellman(Record):
 
     def decide(
         self,
-        action_values: Array,
-        terminal: Array | None,
-        current: Array | None = None,
-        margin: Any = 0,
-        may_rest: Array | None = None,
+        action_values: ByAction,
+        terminal: StateMask | None,
+        current: Policy | None = None,
+        margin: Number = 0,
+        may_rest: StateMask | None = None,
     ) -> Backup:
-        """The choice among `action_values[A, n]`."""
-        if self.ranks:
-            best, policy, held, second = _reduce(action_values, current, runner_up=True)
+        """The second half of `backup`: the choice among the actions of some states."""
+        if self.finds_runner_up:
+            best, policy, held, runner_up = choice.rank(self.tuning, action_values, current, True)
         else:
-            (best, policy, held), second = _best(action_values, current), None
+            best, policy, held, runner_up = choice.greedy(self.tuning, action_values, current)
         logs = None
         if self.temperature is not None:
-            best, logs = _soften(action_values, best, self.temperature, terminal)
-            current = None
+            soft, logs = choice.logit(action_values, best, self.temperature)
+            # A terminal state earns no entropy, and a logit policy has no ties to keep.
+            best, current = soft if terminal is None else jnp.where(terminal, best, soft), None
         if may_rest is not None:
             policy = jnp.where(may_rest & (best <= 0), REST, policy)
             best = jnp.where(may_rest, jnp.maximum(best, 0), best)
         if current is None:
-            return Backup(best, policy, jnp.zeros_like(best), logs, second)
+            return Backup(best, policy, jnp.zeros_like(best), logs, runner_up)
         if may_rest is not None:
             held = jnp.where(current == REST, 0, held)
         keep = best - held <= margin + 2 * self.roundoff * jnp.abs(best)
         policy, gap = jnp.where(keep, current, policy), jnp.where(keep, best - held, 0)
-        return Backup(best, policy, gap, logs, second)
+        return Backup(best, policy, gap, logs, runner_up)
 
-    def chain(self, policy: Array, log_probabilities: Array | None = None) -> Chain:
+    def pass_in_place(self, values: Values, shortfall: Number = 0) -> Values:
+        """A Gauss-Seidel pass: each state sees the new values of the states before it.
+
+        The pass is over `values + discount * shortfall / (1 - discount)`, and its result leaves
+        that constant out again.
+        """
+        if not self.is_risk_neutral:
+            raise ValueError("in_place does not work with a risk")
+
+        def update(state: Integer, values: Values) -> Values:
+            rewards, expected = self.pairs.at(values, state)
+            action_values = rewards + self.discount * expected - self.discount * shortfall
+            terminal, may_rest = (
+                None if mask is None else take(mask, state)[None]
+                for mask in (self.pairs.terminal, self.may_rest)
+            )
+            best = self.decide(action_values[:, None], terminal, may_rest=may_rest)
+            return lax.dynamic_update_slice(values, best.values, (state,))
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(values.size), update, values)
+
+    def linearised(self, values: Values) -> "Bellman":
+        """The risk-neutral equation that has the same derivative at these values."""
+        if not isinstance(self.pairs, Table):
+            return self
+        table = self.pairs._with(form=self.risk.linearise(self.pairs.form, values))
+        return self._with(pairs=table, risk=Expectation())
+
+    def chain(self, policy: Policy, log_probabilities: ByAction | None = None) -> Chain:
         """The chain that a backup's policy or, with a temperature, its probabilities make."""
+        chex.assert_shape(policy, (self.num_states,))
         resting = None if self.may_rest is None else policy == REST
         if log_probabilities is None or self.temperature is None:
-            return Chain(self.pairs.under(jnp.maximum(policy, 0)), resting, None)
+            return Chain(self.pairs.under(jnp.maximum(policy, 0)), self.discount, resting)
         weights = jnp.exp(log_probabilities)
         entropy = -(weights * jnp.where(weights > 0, log_probabilities, 0)).sum(0)
         if self.pairs.terminal is not None:
             entropy = jnp.where(self.pairs.terminal, 0, entropy)
-        return Chain(self.pairs.under(weights), resting, self.temperature * entropy)
+        return Chain(self.pairs.under(weights), self.discount, resting, self.temperature * entropy)
 
-    def tie_margin(self, size: Array) -> Array:
+    def tie_margin(self, size: Scalar) -> Scalar:
         """The rounding to expect between equal action values, for values up to `size`."""
         return self.roundoff * jnp.minimum(2 * self.facts.terms + 4, 16) * size
 
-    def rounding(self, before: Array, after: Array, extra_terms: int = 0) -> Array:
+    def rounding(self, before: Scalar, after: Scalar | Values, extra_terms: int = 0) -> Scalar:
         """A bound on the error of one computed backup, from the norms of its values.
 
         It covers the rounding of the model's inputs and of their normalisation. Only the best
@@ -155,7 +243,7 @@ class Bellman(Record):
         terms, least = self.facts.terms + extra_terms, jnp.finfo(self.dtype).tiny
         relative = (2 * terms + 6) * self.roundoff
         relative = jnp.where(relative < 0.5, relative / (1 - relative), jnp.inf)
-        error = relative * before + 3 * self.roundoff * after
+        error = self.risk.rounding(relative, before) + 3 * self.roundoff * after
         if self.facts.cancelled is not None:
             error += relative * (before + after + self.facts.cancelled)
         if self.temperature is not None:
@@ -163,65 +251,3 @@ class Bellman(Record):
             error += entropy * (4 * self.pairs.shape[1] + 8)
         underflow = (2 * terms + 8) * least
         return error + jnp.where(before + after > 0, underflow, 0)
-
-
-def _reduce(action_values: Array, current: Array | None, runner_up: bool = False) -> Any:
-    """The largest of `action_values[A, n]`, its first index, the value at `current[n]`, and
-    perhaps the second largest. One reduction gives them all, so XLA never stores the table."""
-    table = held = in_groups(action_values, -np.inf, Tuning.of())
-    actions = jnp.arange(table.size // table.shape[2], dtype=jnp.int32).reshape(table.shape[:2])
-    if len(table) > 1:
-        # Kept small, or XLA would store a number for every pair.
-        actions = lax.optimization_barrier(actions)
-    actions = lax.broadcast_in_dim(actions, table.shape, (0, 1))
-    if current is not None:
-        held = jnp.where(actions == current[None, None], table, -jnp.inf)
-
-    def better(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-        second = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1]))
-        found = lax.max(a[0], b[0]), lax.select(second, b[1], a[1]), lax.max(a[2], b[2])
-        return (*found, lax.max(lax.min(a[0], b[0]), lax.max(a[3], b[3]))) if runner_up else found
-
-    tables, starts = (table, actions, held), (-np.inf, 0, -np.inf)
-    if runner_up:
-        return reduce_groups(
-            (*tables, jnp.full_like(table, -np.inf)), (*starts, -np.inf), better, Tuning.of()
-        )
-    return reduce_groups(tables, starts, better, Tuning.of())
-
-
-@jax.custom_jvp
-def _best(action_values: Array, current: Array | None) -> tuple[Array, Array, Array]:
-    return _reduce(action_values, current)
-
-
-@_best.defjvp
-def _best_jvp(primals: tuple[Array, Array | None], tangents: tuple[Array, Any]) -> tuple[Any, Any]:
-    # The values are picked, not taken from `_best`: inside a `scan`, JAX can drop this rule
-    # before it takes a second derivative.
-    policy = _best(*lax.stop_gradient(primals))[1]
-    current = policy if primals[1] is None else primals[1]
-
-    def picked(table: Array, index: Any) -> tuple[Any, ...]:
-        return pick(table, policy), index, pick(table, current)
-
-    return picked(primals[0], policy), picked(
-        tangents[0], np.zeros(policy.shape, jax.dtypes.float0)
-    )
-
-
-def _soften(
-    action_values: Array, best: Array, temperature: Array, terminal: Array | None
-) -> tuple[Array, Array]:
-    """The log-sum-exp `[n]` and the log-probabilities `[A, n]`; the end pays no entropy."""
-    allowed = action_values > -jnp.inf
-    shift = lax.stop_gradient(best)
-    scale = jnp.maximum(temperature, jnp.finfo(best.dtype).tiny)
-    logits = jnp.where(
-        allowed, jnp.where(allowed, action_values - shift[None], 0) / scale, -jnp.inf
-    )
-    log_total = jnp.log(jnp.exp(logits).sum(0))
-    values = shift + scale * log_total
-    if terminal is not None:
-        values = jnp.where(terminal, best, values)
-    return values, logits - log_total[None]

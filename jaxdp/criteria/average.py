@@ -1,29 +1,41 @@
-"""Solving for the best long-run reward a step."""
-
-from typing import Any
+"""The long-run reward a step. `docs/bounds.md` derives the bound."""
 
 import jax.numpy as jnp
-from jax import Array
 
+from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm, pick
-from jaxdp.bellman.operator import Backup, Bellman
+from jaxdp.backend.shapes import Flag, Integer, Policy, StateMask, Values
+from jaxdp.bellman.operator import Bellman, Chain
 from jaxdp.bellman.reachability import settle
-from jaxdp.criteria.bounds import Bound, Criterion, Residual
-from jaxdp.methods.loop import Answer, Method, Request, fixed_point
+from jaxdp.bellman.residual import Residual
+from jaxdp.criteria.base import Answer, Criterion, Results, optimality_root
+from jaxdp.methods.base import Method
+from jaxdp.methods.iterate import Iterate, Progress
+from jaxdp.methods.loop import fixed_point
+from jaxdp.methods.stopping import Bound, Request, StoppingRule
 from jaxdp.model.pairs import Table
 from jaxdp.model.status import Status, flag
 
 
-def solve_gain(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
-    end = fixed_point(Average(bellman), method, request, fault)
-    centred = end.backup.values
-    return Answer.of(end, centred - jnp.where(bellman.closed, centred[0], 0), end.residual.middle)
-
-
 class Average(Criterion):
+    def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
+        end = fixed_point(_Odoni(bellman), method, request)
+        return Answer.of(end, _relative(bellman, end.backup.values), gain=end.residual.middle)
+
+    def results(self, bellman: Bellman, answer: Answer) -> Results:
+        values, logs, gain = optimality_root(bellman, answer, centring=bellman.never_terminates)
+        return Results(_relative(bellman, values), logs, gain)
+
+
+def _relative(bellman: Bellman, values: Values) -> Values:
+    """To the first state's or, if episodes end, to the end's."""
+    return values - jnp.where(bellman.never_terminates, values[0], 0)
+
+
+class _Odoni(StoppingRule):
     """Odoni's bounds: every state's best gain lies between `min d` and `max d`."""
 
-    damping = 0.7
+    damping = budgets.AVERAGE_DAMPING
 
     def __init__(self, bellman: Bellman) -> None:
         super().__init__(bellman)
@@ -33,42 +45,49 @@ class Average(Criterion):
         gain, safety = jnp.abs(residual.middle), 1 + 8 * self.bellman.roundoff
         floor = residual.rounding + residual.gap / 2 + 2 * self.bellman.roundoff * gain
         # A gain near 0 is measured against the rewards, but one huge reward must not excuse much.
-        size = jnp.maximum(gain, jnp.minimum(self._reward_size, 100 * gain))
+        size = jnp.maximum(
+            gain, jnp.minimum(self._reward_size, budgets.MOST_REWARD_OVER_GAIN * gain)
+        )
         size = jnp.where(gain <= residual.span / 2 + floor, self._reward_size, size)
         return Bound(safety / 2, safety * floor, size)
 
-    def leak(self, standstills: Array) -> Array:
-        """A policy with several closed classes has no single gain. A trace of discounting gives
-        it values all the same, which draw the classes apart until moving to a better one pays.
-        It shrinks only as needed, because larger values round more."""
-        least = 30 * self.bellman.roundoff
-        return jnp.maximum(least**0.35 * 0.125 ** standstills.astype(self.bellman.dtype), least)
+    def has_stalled(self, residual: Residual, steps_since_halving: Integer) -> Flag:
+        patience = budgets.AVERAGE_PATIENCE
+        return (steps_since_halving > patience) & (residual.span <= patience * residual.rounding)
 
-    def stalled(self, residual: Residual, idle: Array) -> Array:
-        return (idle > 1000) & (residual.span <= 1000 * residual.rounding)
+    def regularised(self, chain: Chain, progress: Progress) -> Chain:
+        """A policy with several closed classes has no single gain. A slight discount gives it
+        values all the same, which draw the classes apart until moving to a better one pays."""
+        standstills = progress.standstills.astype(self.bellman.dtype)
+        return chain.with_less_discount(
+            budgets.regularising_discount(self.bellman.roundoff, standstills)
+        )
 
-    def refute(self, values: Array, backup: Backup, residual: Residual, idle: Array) -> Any:
+    def refutation(self, iterate: Iterate) -> Integer:
         """Gains differ if no action leaves some states with a low `d`, and the policy never
-        leaves some with a high one. It is tried ever less often as a wait goes on."""
-        bellman, d = self.bellman, backup.values - values
-        due = (idle >= 2) & ((idle & (idle - 1) == 0) | ((idle < 32) & (residual.changed == 0)))
-        ends = ~jnp.asarray(bellman.closed)
+        leaves some with a high one. This is tested ever less often as a wait goes on."""
+        bellman, backup, residual = self.bellman, iterate.backup, iterate.residual
+        d, waited = backup.values - iterate.previous, iterate.progress.steps_since_halving
+        is_power_of_two = waited & (waited - 1) == 0
+        eager = (waited < budgets.EAGER_MULTICHAIN_TESTS) & (residual.changed == 0)
+        due, ends = (
+            (waited >= 2) & (is_power_of_two | eager),
+            ~jnp.asarray(bellman.never_terminates),
+        )
 
-        def closed_part(inside: Array, holds_end: Array, policy: Array | None) -> Array:
-            def stay(inside: Array) -> Array:
-                def rows(table: Table, policy: Array | None) -> Array:
-                    outside = (~inside).astype(d.dtype)
-                    leaves = (
-                        table.largest(outside, (~holds_end).astype(d.dtype)) > 0
-                    ) & table.allowed
+        def has_closed_part(inside: StateMask, holds_end: Flag, policy: Policy | None) -> Flag:
+            def staying(inside: StateMask) -> StateMask:
+                def rows(table: Table, policy: Policy | None) -> StateMask:
+                    outside, end_outside = (~inside).astype(d.dtype), (~holds_end).astype(d.dtype)
+                    leaves = (table.largest(outside, end_outside) > 0) & table.allowed
                     return ~(leaves.any(0) if policy is None else pick(leaves, policy))
 
                 return inside & bellman.pairs.map(rows, policy)
 
-            return due & (settle(stay, inside, due).any() | holds_end)
+            return due & (settle(staying, inside, due).any() | holds_end)
 
         low, high = residual.middle - residual.rounding, residual.middle + residual.rounding
         policy = backup.policy if bellman.temperature is None else None
-        poor = closed_part(d < low, ends & (low > 0), None)
-        rich = closed_part(d - backup.gap > high, ends & (high < 0), policy)
+        poor = has_closed_part(d < low, ends & (low > 0), None)
+        rich = has_closed_part(d - backup.gap > high, ends & (high < 0), policy)
         return flag(poor & rich, Status.MULTICHAIN)

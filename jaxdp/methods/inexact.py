@@ -1,123 +1,146 @@
 """The default method: policy iteration that evaluates only as well as is useful."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
-from jaxdp.backend.arrays import norm, on_cpu
-from jaxdp.criteria.bounds import Criterion, Discounted
+from jaxdp.backend import budgets
+from jaxdp.backend.arrays import norm
+from jaxdp.backend.shapes import Flag, Integer, LinearMap, Scalar, Values
 from jaxdp.forms.rows import is_large
 from jaxdp.methods import linear
-from jaxdp.methods.linear import Effort, Operator
-from jaxdp.methods.loop import Iterate, Method, Rescue
-from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, correction_equation
-from jaxdp.model.pairs import Pairs, Table
-
-#: From this many states, memory traffic outweighs the longer compilation of `_for_large_models`.
-_LARGE = 8192
-#: The residual that float32 surely reaches, as a share of the first, up to this discount.
-_ROUGH_SHARE, _ROUGH_DISCOUNT = 1e-5, 0.9999
-_WAITING_STEPS = 48
+from jaxdp.methods.base import Method, Rescue
+from jaxdp.methods.iterate import Iterate
+from jaxdp.methods.linear import Effort
+from jaxdp.methods.operators import Operators
+from jaxdp.methods.policy_iteration import ModifiedPolicyIteration
+from jaxdp.model.pairs import Table
 
 #: A correction to the values, the effort for next time, and the work.
-Result = tuple[Array, Effort, Array]
+Attempt: TypeAlias = tuple[Values, Effort, Integer]
+
+
+class InexactPolicyIteration(Method):
+    """The default. It evaluates by Krylov steps, and only roughly while many actions still change.
+
+    The accuracy asked of the evaluation tends to 0, and its budget grows whenever the residual
+    stops halving, so it converges even where every Krylov step fails.
+    """
+
+    def init(self, bellman: Operators, first: Iterate) -> Effort:
+        return Effort.fresh()
+
+    def step(self, bellman: Operators, last: Iterate, memory: Effort) -> tuple[Iterate, Effort]:
+        correction, effort, work = _evaluate_roughly(bellman, last, memory)
+        return bellman.improve(bellman.corrected(last, correction, work)), effort
+
+    def rescue(self, bellman: Operators) -> Rescue | None:
+        def factorise(last: Iterate, effort: Effort) -> tuple[Values, Effort]:
+            operator, b = bellman.correction_equation(last)
+            correction = linear.direct(operator, b, otherwise=bellman.damping * b)
+            return last.previous + correction, effort._replace(stuck=jnp.array(False))
+
+        small = linear.can_factorise(bellman.equation.num_states)
+        return Rescue(lambda effort: effort.stuck, factorise) if small else None
+
+    def before_any_policy_ends(self) -> Method:
+        return ModifiedPolicyIteration()
 
 
 class _Aim(NamedTuple):
     """The arguments of `linear.improve` that say how hard to try."""
 
-    target: Array
+    target: Scalar
     effort: Effort
-    final: Array
+    final: Flag
 
-
-class InexactPolicyIteration(Method):
-    """Evaluate by Krylov steps, roughly while many actions still change.
-
-    The accuracy asked of the evaluation tends to 0 and its budget grows whenever the residual
-    stops halving, so it converges even where every Krylov step fails.
-    """
-
-    def start(self) -> Any:
-        return Effort.fresh()
-
-    def step(self, criterion: Criterion, at: Iterate, memory: Any) -> tuple[Array, Any, Any]:
-        bellman, states = criterion.bellman, at.values.size
-        share = jnp.minimum(0.1, 0.2 * at.residual.changed) / (1 + at.idle.astype(bellman.dtype))
-        scale = jnp.minimum(at.residual.span, 2 * at.record)
-        target = jnp.maximum(share * scale, 0.9 * jnp.minimum(at.goal, scale / 2)) / 2
-        # News crosses at least one state a backup, so a longer wait is not for better actions.
-        final = (at.residual.changed == 0) | (at.idle > states)
-        discounted = isinstance(criterion, Discounted)
+    @staticmethod
+    def after(bellman: Operators, last: Iterate, effort: Effort) -> "_Aim":
+        residual, progress, waited = last.residual, last.progress, last.progress.steps_since_halving
+        share = jnp.minimum(
+            budgets.ROUGHEST_EVALUATION, budgets.ACCURACY_PER_CHANGE * residual.changed
+        )
+        share /= 1 + waited.astype(share.dtype)
+        span = jnp.minimum(residual.span, 2 * progress.span_at_last_halving)
+        enough = budgets.TARGET_MARGIN * jnp.minimum(progress.target_span, span / 2)
+        # A better action affects at least one more state at each backup, so after as many backups
+        # as there are states, it is the evaluation that holds things up.
+        final = (residual.changed == 0) | (waited > last.previous.size)
         # While better actions spread but the residual stands still, accuracy is wasted.
-        waiting = ~final & (at.idle > 2) & discounted
-        effort = memory._replace(pause=jnp.maximum(memory.pause, waiting))
-
-        wide = bellman.dtype == jnp.float64 and isinstance(bellman.pairs, Table)
-        large = wide and discounted and states >= _LARGE and on_cpu()
-        improve = _for_large_models if large else _improve
-        evaluate = functools.partial(improve, criterion, at, _Aim(target, effort, final))
-        if discounted and at.leaders is None and _rows_cost_more_than_backups(bellman.pairs):
-            backed_up = at.backup.values - at.values, memory, jnp.int32(0)
-            evaluate = functools.partial(lax.cond, _racing(at), lambda: backed_up, evaluate)
-        correction, effort, work = evaluate()
-        return at.values + correction, effort, work
-
-    def rescue(self, criterion: Criterion) -> Rescue | None:
-        def factorise(at: Iterate, effort: Effort) -> tuple[Array, Effort]:
-            operator, residual = correction_equation(criterion, at)
-            correction = linear.direct(operator, residual, criterion.damping * residual)
-            return at.values + correction, effort._replace(stuck=jnp.array(False))
-
-        small = criterion.bellman.pairs.shape[0] <= linear.DIRECT_LIMIT
-        return Rescue(lambda effort: effort.stuck, factorise) if small else None
-
-    def opening(self) -> Method | None:
-        return ModifiedPolicyIteration()
+        waiting = ~final & (waited > budgets.KRYLOV_PATIENCE) & bellman.contracts
+        effort = effort._replace(pause=jnp.maximum(effort.pause, waiting))
+        return _Aim(jnp.maximum(share * span, enough) / 2, effort, final)
 
 
-def _rows_cost_more_than_backups(pairs: Pairs) -> bool:
-    """Copying a policy's rows into fresh memory takes as long as reading them thirty times."""
-    return isinstance(pairs, Table) and is_large(pairs.form) and pairs.shape[1] > 1 and on_cpu()
+def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Attempt:
+    """Choose among the ways to do it that the tuning offers."""
+    aim, equation, tuning = (
+        _Aim.after(bellman, last, effort),
+        bellman.equation,
+        bellman.equation.tuning,
+    )
+    table = equation.pairs
+    if not (bellman.contracts and equation.is_risk_neutral and isinstance(table, Table)):
+        return _in_full_precision(bellman, last, aim)
+
+    def evaluate() -> Attempt:
+        if equation.dtype == jnp.float64 and equation.num_states >= tuning.float32_from:
+            return _in_float32_while_it_works(bellman, last, aim)
+        return _in_full_precision(bellman, last, aim)
+
+    must_copy_rows = is_large(table.form) and table.shape[1] > 1 and not equation.finds_runner_up
+    if not (tuning.backups_first and must_copy_rows):
+        return evaluate()
+    skipped = last.values - last.previous, effort, jnp.int32(0)
+    return lax.cond(_backups_converge_fast(last), lambda: skipped, evaluate)
 
 
-def _racing(at: Iterate) -> Array:
+def _backups_converge_fast(last: Iterate) -> Flag:
     """Whether there have been only backups so far, each cutting the residual about tenfold."""
-    pace = 3 * (at.residual.top - at.residual.bottom) * 0.1 ** (at.steps - 1).astype(at.bound.dtype)
-    return (at.work == at.steps) & (at.residual.span <= pace)
+    steps, span = last.progress.steps, last.residual.span
+    expected = last.residual.values_span * budgets.FAST_BACKUP ** (steps - 1).astype(span.dtype)
+    return (last.progress.work == steps) & (span <= budgets.FAST_BACKUP_SLACK * expected)
 
 
-def _improve(criterion: Criterion, at: Iterate, aim: _Aim) -> Result:
-    operator, residual = correction_equation(criterion, at)
-    return linear.improve(operator, residual, *aim, criterion.damping)
+def _in_full_precision(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
+    operator, b = bellman.correction_equation(last)
+    return linear.improve(operator, b, aim.target, aim.effort, aim.final, bellman.damping)
 
 
-def _for_large_models(criterion: Criterion, at: Iterate, aim: _Aim) -> Result:
-    """In float32 while that works, which halves the traffic; the next backup mends the rest."""
-    bellman, pausing = criterion.bellman, ~aim.final & (aim.effort.pause > 0)
+def _in_float32_while_it_works(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
+    """The next backup is in float64, and mends what this leaves."""
+    equation, pausing = bellman.equation, ~aim.final & (aim.effort.pause > 0)
 
-    def plain(operator: Operator, residual: Array) -> Result:
-        correction, work = linear.iterate(operator, residual, residual, _WAITING_STEPS)
+    def plain_steps(operator: LinearMap, b: Values) -> Attempt:
+        correction, work = linear.iterate(operator, b, b, budgets.WAITING_STEPS)
         return correction, aim.effort._replace(pause=aim.effort.pause - 1), work
 
-    def rough() -> Result:
-        operator, residual = correction_equation(criterion, at, rough=True)
-        size = jnp.maximum(norm(residual), jnp.finfo(bellman.dtype).tiny)
+    def in_float32() -> Attempt:
+        chain = bellman.chain(last).float32_approximation()
+        apply, residual = bellman.correction_equation(last, chain)
+        size = jnp.maximum(norm(residual), jnp.finfo(equation.dtype).tiny)
         b = (residual / size).astype(jnp.float32)
-        target = jnp.maximum(aim.target / size, _ROUGH_SHARE).astype(jnp.float32)
+        target = jnp.maximum(aim.target / size, budgets.FLOAT32_RESIDUAL).astype(jnp.float32)
+
+        def operator(x: Values) -> Values:
+            return apply(x).astype(jnp.float32)
+
         correction, effort, work = lax.cond(
             pausing,
-            lambda: plain(operator, b),
+            lambda: plain_steps(operator, b),
             lambda: linear.improve(operator, b, target, aim.effort, aim.final),
         )
         return correction * size, effort, work
 
-    ways = [lambda: _improve(criterion, at, aim), rough]
-    way = ((bellman.discount <= _ROUGH_DISCOUNT) & ((at.idle <= 2) | pausing)).astype(jnp.int32)
-    if bellman.facts.episodic is not None:
-        # News of a distant end is too faint for float32.
-        ways.append(lambda: plain(*correction_equation(criterion, at)))
+    progressing = last.progress.steps_since_halving <= budgets.KRYLOV_PATIENCE
+    works = (equation.greatest_discount <= budgets.FLOAT32_DISCOUNT) & (progressing | pausing)
+    ways, way = (
+        [lambda: _in_full_precision(bellman, last, aim), in_float32],
+        works.astype(jnp.int32),
+    )
+    if equation.facts.episodic is not None:
+        # Far from terminal states, corrections fall below float32 resolution.
+        ways.append(lambda: plain_steps(*bellman.correction_equation(last)))
         way = jnp.where(pausing, 2, way)
     return lax.switch(way, ways)

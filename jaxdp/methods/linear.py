@@ -1,40 +1,42 @@
 """Matrix-free solution of `x = b + M x`, the equation of policy evaluation.
 
 BiCGStab does most of the work. It can break down, on cycles and on one-way flows, so its best
-iterate is kept and plain iteration or, for a small system, an LU factorisation stands behind it.
+iterate is kept. If that stalls, plain iteration takes over or, for a small system, LU.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
+from jaxdp.backend import budgets
 from jaxdp.backend.arrays import inner, norm, unit_roundoff
 from jaxdp.backend.batching import when, with_constants
-
-#: A linear function `[S] -> [S]`.
-Operator = Callable[[Array], Array]
-
-KRYLOV_STEPS = 20
-PLAIN_STEPS = 16
-MAX_LEVEL = 13
-#: The largest system that is ever factorised.
-DIRECT_LIMIT = 2048
+from jaxdp.backend.shapes import (
+    AnyArray,
+    Condition,
+    Flag,
+    Integer,
+    LinearMap,
+    Number,
+    Scalar,
+    Values,
+)
 
 
 class Effort(NamedTuple):
     """What earlier attempts on similar systems have taught."""
 
     #: Budgets are doubled this many times.
-    level: Array
+    doublings: Integer
     #: Krylov attempts that failed in a row.
-    failures: Array
+    failures: Integer
     #: Attempts to go before the next one that tries Krylov steps.
-    pause: Array
+    pause: Integer
     #: Whether the last attempt fell short at about the cost of `direct`.
-    stuck: Array
+    stuck: Flag
 
     @staticmethod
     def fresh() -> "Effort":
@@ -42,8 +44,13 @@ class Effort(NamedTuple):
 
 
 def improve(
-    operator: Operator, b: Array, target: Array, effort: Effort, final: Any, damping: Any = 1
-) -> tuple[Array, Effort, Array]:
+    operator: LinearMap,
+    b: Values,
+    target: Scalar,
+    effort: Effort,
+    final: Condition,
+    damping: float = 1,
+) -> tuple[Values, Effort, Integer]:
     """Work towards a residual of at most `target`, on a budget. The result is always finite.
 
     `final` says that the same system will come back if this falls short, so the budget should
@@ -53,34 +60,41 @@ def improve(
     scale = jnp.where(scale > 0, scale, 1)
     b, target = b / scale, target / scale
     trying = (effort.pause == 0) | final
-    x, residual, work = _bicgstab(
-        operator, b, target, jnp.where(trying, KRYLOV_STEPS << effort.level, 0), final
-    )
+    budget = jnp.where(trying, budgets.KRYLOV_STEPS << effort.doublings, 0)
+    x, residual, work = _bicgstab(operator, b, target, budget, final)
     short = residual > target
-    failed = short & (residual > 0.5)
+    failed = short & (residual > 1 / 2)  # Not even halved.
 
-    budget = jnp.where(failed, PLAIN_STEPS << effort.level, 0)
+    budget = jnp.where(failed, budgets.PLAIN_STEPS << effort.doublings, 0)
     x, plain_work = iterate(operator, b, jnp.where(failed, b, x), budget, target, damping)
     failures = jnp.where(trying, jnp.where(failed, effort.failures + 1, 0), effort.failures)
-    pause = jnp.where(trying, (1 << jnp.minimum(2 * failures, 8)) - 1, effort.pause - 1)
-    level = jnp.minimum(effort.level + (short & final), MAX_LEVEL)
-    stuck = short & (b.size <= DIRECT_LIMIT) & (KRYLOV_STEPS << effort.level >= b.size // 6)
-    return x * scale, Effort(level, failures, pause, stuck), work + plain_work
+    pause = jnp.where(
+        trying, (1 << jnp.minimum(2 * failures, budgets.MAX_PAUSE_EXPONENT)) - 1, effort.pause - 1
+    )
+    doublings = jnp.minimum(effort.doublings + (short & final), budgets.MAX_DOUBLINGS)
+    costly = budgets.KRYLOV_STEPS << effort.doublings >= b.size // budgets.STATES_A_KRYLOV_STEP
+    stuck = short & can_factorise(b.size) & costly
+    return x * scale, Effort(doublings, failures, pause, stuck), work + plain_work
 
 
 def iterate(
-    operator: Operator, b: Array, x: Array, steps: Any, target: Any = None, damping: Any = 1
-) -> tuple[Array, Array]:
+    operator: LinearMap,
+    b: Values,
+    x: Values,
+    steps: int | Integer,
+    target: Scalar | None = None,
+    damping: float = 1,
+) -> tuple[Values, Integer]:
     """`x <- b + M x`, `steps` times or until the residual is `target`; and the steps taken.
 
     A traced number of steps is rounded down to an even one.
     """
 
-    def step(x: Array) -> Array:
+    def step(x: Values) -> Values:
         return x + damping * (b + operator(x) - x) if damping != 1 else b + operator(x)
 
     # Steps go in pairs: one alone cannot write where it reads, so it would be copied back.
-    def pair(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def pair(carry: tuple[Values, Integer, Flag]) -> tuple[Values, Integer, Flag]:
         x, count, going = carry
         halfway = lax.optimization_barrier(step(x))
         x = step(halfway)
@@ -95,19 +109,19 @@ def iterate(
 
 
 class _Krylov(NamedTuple):
-    x: Array
-    residual: Array
-    direction: Array
-    rho: Array
-    size: Array
-    best: Array
-    best_size: Array
-    steps: Array
+    x: Values
+    residual: Values
+    direction: Values
+    rho: Scalar
+    size: Scalar
+    best: Values
+    best_size: Scalar
+    steps: Integer
 
 
 def _bicgstab(
-    operator: Operator, b: Array, target: Array, budget: Array, final: Any
-) -> tuple[Array, ...]:
+    operator: LinearMap, b: Values, target: Scalar, budget: Integer, final: Condition
+) -> tuple[Values, Scalar, Integer]:
     """The best iterate, taken one plain step further; its residual; and the work. `|b| <= 1`."""
     # Past this growth the recurrence has lost the digits that convergence would need.
     blown_up = unit_roundoff(b.dtype) ** -0.5
@@ -125,8 +139,10 @@ def _bicgstab(
         direction = residual + (rho / k.rho) * (alpha / omega) * (k.direction - omega * image)
         # While it falls fast, the plain step that `best` takes should cut the residual further.
         # A final solve does not count on that, because falling short would cost a backup.
-        fast = jnp.logical_not(final) & (size < k.size / 4)
-        ahead = jnp.where(fast, size * jnp.sqrt(jnp.maximum(size / k.size, 0.01)), size)
+        fast = jnp.logical_not(final) & (size < budgets.FAST_FALL * k.size)
+        ahead = jnp.where(
+            fast, size * jnp.sqrt(jnp.maximum(size / k.size, budgets.FASTEST_FALL)), size
+        )
         better = ahead < k.best_size
         best = jnp.where(better, x + residual, k.best)
         best_size = jnp.where(better, ahead, k.best_size)
@@ -138,20 +154,24 @@ def _bicgstab(
         lambda k: (k.best_size > target) & (k.size < blown_up) & (k.steps < budget), step, start
     )
     # A singular system can shrink the recurrence's residual while x runs away.
-    sane = norm(end.best) * unit_roundoff(b.dtype) < 1e-2
+    sane = norm(end.best) * unit_roundoff(b.dtype) < budgets.LEAST_ACCURACY
     return jnp.where(sane, end.best, b), jnp.where(sane, end.best_size, size), 2 * end.steps
 
 
-def direct(operator: Operator, b: Array, otherwise: Array) -> Array:
+def can_factorise(size: int) -> bool:
+    return size <= budgets.DIRECT_LIMIT
+
+
+def direct(operator: LinearMap, b: Values, otherwise: Values) -> Values:
     """The solution by LU, or `otherwise` if that does not even halve the residual."""
     apply, constants = with_constants(operator, b)
 
     # One member of a batch at a time, or a rare fallback would reserve S x S for each.
     @jax.custom_batching.sequential_vmap
-    def solve(constants: list[Array], b: Array) -> tuple[Array, Array]:
+    def solve(constants: list[AnyArray], b: Values) -> tuple[Values, Scalar]:
         states = jnp.arange(b.size, dtype=jnp.int32)
 
-        def column(state: Array) -> Array:
+        def column(state: Integer) -> Values:
             unit = (states == state).astype(b.dtype)
             return unit - apply(constants, unit)
 
@@ -165,60 +185,62 @@ def direct(operator: Operator, b: Array, otherwise: Array) -> Array:
 
 
 class _Refinement(NamedTuple):
-    x: Array
-    residual: Array
-    size: Array
+    x: Values
+    residual: Values
+    size: Scalar
     effort: Effort
-    going: Array
-    work: Array
+    going: Flag
+    work: Integer
 
 
 def solve(
-    operator: Operator,
-    b: Array,
-    guess: Array | None = None,
-    relative: Any = 0,
-    damping: Any = 1,
-    active: Any = True,
-    measure: Callable[[Array], Array] = norm,
-    level: int = 0,
-    max_work: Array | None = None,
-) -> tuple[Array, Array, Array]:
+    operator: LinearMap,
+    b: Values,
+    guess: Values | None = None,
+    *,
+    relative: Number = 0,
+    damping: float = 1,
+    active: Condition = True,
+    measure: Callable[[Values], Scalar] = norm,
+    doublings: int = 0,
+    max_work: Integer | None = None,
+) -> tuple[Values, Flag, Integer]:
     """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
-    The first budget is doubled `level` times, which spares Krylov steps the loss of a restart.
+    The first budget is doubled `doublings` times, which spares Krylov steps the loss of a restart.
     No further attempt starts after `max_work` operator applications.
     Returns the solution, whether it got there, and the operator applications spent.
     """
     roundoff, scale = unit_roundoff(b.dtype), measure(b)
 
-    def floor(x: Array) -> Array:
+    def floor(x: Values) -> Scalar:
         return 2 * roundoff * (measure(x) + scale)
 
-    def going(r: _Refinement) -> Array:
+    def going(r: _Refinement) -> Flag:
         affordable = max_work is None or r.work < max_work
         return r.going & affordable & (r.size > jnp.maximum(relative * scale, floor(r.x)))
 
     def refine(r: _Refinement) -> _Refinement:
         target = jnp.maximum(relative * scale, floor(r.x)) / r.size * norm(r.residual) / 2
         change, effort, work = improve(operator, r.residual, target, r.effort, True, damping)
-        if b.size <= DIRECT_LIMIT:
+        if can_factorise(b.size):
             change = when(effort.stuck, lambda x: direct(operator, r.residual, x), change)
         x = r.x + change
         residual = b + operator(x) - x
         size = measure(residual)
-        # A one-way flow needs as many steps as it has states before its residual falls at all.
-        may_try_harder = (PLAIN_STEPS << r.effort.level) < min(4 * b.size + 500, 2**17)
-        slow = may_try_harder & (size > 64 * floor(x))
+        may_try_harder = (budgets.PLAIN_STEPS << r.effort.doublings) < budgets.most_plain_steps(
+            b.size
+        )
+        slow = may_try_harder & (size > budgets.ROUNDING_SLACK * floor(x))
         effort = effort._replace(
-            level=jnp.where(size <= r.size / 2, effort.level, r.effort.level + 1)
+            doublings=jnp.where(size <= r.size / 2, effort.doublings, r.effort.doublings + 1)
         )
         return _Refinement(x, residual, size, effort, (size <= r.size / 2) | slow, r.work + work)
 
     x = jnp.zeros_like(b) if guess is None else guess
     residual = b if guess is None else b + operator(x) - x
-    effort = Effort.fresh()._replace(level=jnp.int32(level))
+    effort = Effort.fresh()._replace(doublings=jnp.int32(doublings))
     start = _Refinement(x, residual, measure(residual), effort, jnp.array(active), jnp.int32(0))
     end = lax.while_loop(going, refine, start)
-    reached = end.size <= jnp.maximum(relative * scale, 64 * floor(end.x))
-    return end.x, reached & (end.size <= 1e-2 * scale), end.work
+    reached = end.size <= jnp.maximum(relative * scale, budgets.ROUNDING_SLACK * floor(end.x))
+    return end.x, reached & (end.size <= budgets.LEAST_ACCURACY * scale), end.work

@@ -34,6 +34,7 @@ class Status(enum.IntEnum):
     INVALID_DISCOUNT = 27
     INVALID_PARAMETER = 28
     INVALID_FORM = 29
+    INVALID_RISK = 30
 
     @property
     def advice(self) -> str:

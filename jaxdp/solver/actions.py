@@ -1,24 +1,38 @@
-"""What a solution says about each action. Results have the policy's shape and a last axis of A."""
-
-from typing import Any
+"""What a solution says about each action."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Float
 
-from jaxdp.backend.arrays import nan_where, zero_invalid
+from jaxdp.backend import budgets
+from jaxdp.backend.arrays import Floats, nan_where, zero_invalid
+from jaxdp.backend.shapes import Number, Numbers, Scalar
 from jaxdp.bellman.operator import Bellman
+from jaxdp.bellman.risk import Risk
 from jaxdp.model.mdp import MDP
 from jaxdp.solver import arguments
 from jaxdp.solver.solution import Solution, exponentials
 from jaxdp.solver.solve import solve_average
 
 
-def q_values(mdp: MDP, solution: Any) -> Array:
-    """`r + discount * E v`, and -inf for a forbidden action.
+def q_values(mdp: MDP, solution: Solution | Numbers) -> Float[Array, "*space A"]:
+    """The value of each action: `r + discount * E v`, or `r - gain + E v` after `solve_average`.
 
-    `solution` is a `Solution`, or values in the state space's shape. After `solve_average` the
-    result is `r - gain + E v`.
+    Args:
+        mdp: One model.
+        solution: Its `Solution`, whose risk is used if it has one; or values of shape `mdp.shape`.
+
+    Returns:
+        `[*policy.shape, A]`: -inf for a forbidden action, and NaN after a failed solve.
+
+    Raises:
+        ValueError: If the values have another shape.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> jaxdp.q_values(mdp, jaxdp.solve(mdp)).shape
+        (21, 21, 11)
     """
     gain = getattr(solution, "gain", None)
     arguments.check_model(mdp, needs_discount=gain is None)
@@ -26,14 +40,14 @@ def q_values(mdp: MDP, solution: Any) -> Array:
     timed = isinstance(solution, Solution) and values.shape != solution.policy.shape
     if values.shape[timed:] != mdp.shape:
         raise ValueError(f"the values have shape {values.shape}, but the states have {mdp.shape}")
-    return _q_values(mdp.for_solving(), values, gain)
+    return _q_values(mdp.for_solving(), values, gain, getattr(solution, "risk", None))
 
 
 @jax.jit
-def _q_values(mdp: MDP, values: Array, gain: Array | None) -> Array:
+def _q_values(mdp: MDP, values: Floats, gain: Scalar | None, risk: Risk | None) -> Floats:
     if values.ndim > len(mdp.shape):
-        return jax.lax.map(lambda later: _q_values(mdp, later, gain), values[1:])
-    bellman = Bellman.of(mdp, discount=None if gain is None else 1)
+        return jax.lax.map(lambda later: _q_values(mdp, later, gain, risk), values[1:])
+    bellman = Bellman.of(mdp if gain is None else mdp._with(discount=None), risk=risk)
     flat = values.ravel().astype(mdp.dtype)
     finite = zero_invalid(flat, ~jnp.isnan(flat))
     table = bellman.pairs.map(lambda table: bellman.action_values(table, finite))
@@ -42,21 +56,40 @@ def _q_values(mdp: MDP, values: Array, gain: Array | None) -> Array:
     return table.T.reshape(*mdp.shape, -1)
 
 
-def optimal_actions(mdp: MDP, solution: Any, tol: Any = None) -> Array:
-    """A mask of the actions whose value is within `tol` of the best; all False after a failure.
+def optimal_actions(
+    mdp: MDP, solution: Solution | Numbers, tol: Number | None = None
+) -> Bool[Array, "*space A"]:
+    """Every action that is best, or too close to the best to tell.
 
-    By default `tol` is what the error bound cannot tell apart, so no truly optimal action is left
-    out. For plain values it is their rounding. Relative values have no bound, so they are refined
-    as far as rounding allows, with a wide margin. At discount 1, a policy drawn from these
-    actions may still sit in a tied loop.
+    At discount 1, a policy drawn from these actions may still sit in a tied loop.
+
+    Args:
+        mdp: One model.
+        solution: Its `Solution`, or values of shape `mdp.shape`.
+        tol: How far below the best an action's value may be. By default, what the error bound
+            cannot tell apart, so that no truly optimal action is left out. For plain values it is
+            their rounding. The values of `solve_average` have no bound, so they are refined as
+            far as rounding allows, and get a wide margin.
+
+    Returns:
+        A mask `[*policy.shape, A]`; all False after a failed solve.
+
+    Raises:
+        ValueError: If the values have another shape, or `tol` is negative.
     """
     table, tol = q_values(mdp, solution), arguments.as_amount(tol, "tol")
     values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)
-    bellman, size = Bellman.of(mdp, discount=1), jnp.abs(values).max()
+    bellman, size = Bellman.of(mdp, risk=getattr(solution, "risk", None)), jnp.abs(values).max()
     bound = getattr(solution, "error_bound", 0)
-    if getattr(solution, "gain", None) is not None and solution.log_probabilities is None:
+    if (
+        isinstance(solution, Solution)
+        and solution.gain is not None
+        and solution.log_probabilities is None
+    ):
         start = jnp.nan_to_num(values)
-        refined = solve_average(mdp, tol=0, max_steps=30, initial_values=start, strict=False)
+        refined = solve_average(
+            mdp, tol=0, max_steps=budgets.REFINING_STEPS, initial_values=start, strict=False
+        )
         table = nan_where(q_values(mdp, refined), jnp.isnan(size))
         bound = refined.error_bound * bellman.roundoff**-0.25
     if tol is None:
@@ -64,8 +97,22 @@ def optimal_actions(mdp: MDP, solution: Any, tol: Any = None) -> Array:
     return (table >= table.max(-1, keepdims=True) - tol) & (table > -jnp.inf)
 
 
-def action_probabilities(mdp: MDP, solution: Solution, log: bool = False) -> Array:
-    """The policy's probabilities, or their logarithms: logit with a temperature, else 0 or 1."""
+def action_probabilities(
+    mdp: MDP, solution: Solution, log: bool = False
+) -> Float[Array, "*space A"]:
+    """The chance that a solution's policy takes each action: logit with a temperature, else 0 or 1.
+
+    Args:
+        mdp: One model.
+        solution: Its `Solution`.
+        log: Whether to return logarithms, which stay accurate for tiny chances.
+
+    Returns:
+        `[*policy.shape, A]`; NaN after a failed solve.
+
+    Raises:
+        ValueError: If the solution belongs to a model of another shape.
+    """
     arguments.check_model(mdp, needs_discount=False)
     logs = solution.log_probabilities
     if logs is None:

@@ -3,19 +3,20 @@
 A concrete argument that is bad raises `ValueError`; a traced one becomes a status.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxdp.backend.convert import as_array, brief, is_traced, whole
 from jaxdp.backend.limits import MAX_INDEX
+from jaxdp.backend.shapes import Integer, Number, Numbers, Values
+from jaxdp.bellman.risk import Expectation, Risk
+from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
-from jaxdp.methods.loop import Method, Request
+from jaxdp.methods.stopping import Request
 from jaxdp.model.mdp import MDP
 from jaxdp.model.precision import check_usable
 from jaxdp.model.status import Status, flag
+from jaxdp.solver.solution import PolicyLike
 
 _DEFAULT_METHOD = InexactPolicyIteration()
 
@@ -29,67 +30,77 @@ def check_model(mdp: MDP, *, needs_discount: bool = True) -> None:
         raise ValueError("this model has no discount; give it one, or call solve_average")
 
 
-def as_method(method: Any) -> Method:
+def as_method(method: object) -> Method:
     if method is None:
         return _DEFAULT_METHOD
     if not isinstance(method, Method):
         raise TypeError(
-            "method must be ValueIteration(), PolicyIteration(), ModifiedPolicyIteration() "
-            f"or InexactPolicyIteration(), not {brief(method)}"
+            "method must be ValueIteration(), PolicyIteration(), ModifiedPolicyIteration(), "
+            f"InexactPolicyIteration() or an instance of your own Method, not {brief(method)}"
         )
     return method
 
 
-def as_amount(value: Any, name: str) -> Any:
+def as_risk(risk: object) -> Risk | None:
+    """None for the expectation."""
+    if not isinstance(risk, Risk | None):
+        raise TypeError(f"risk must be an instance of jaxdp.risk.Risk, not {brief(risk)}")
+    return None if type(risk) is Expectation else risk
+
+
+def as_amount(value: Number | None, name: str) -> Number | None:
     """None, or a scalar that is finite and not negative."""
     if value is None:
         return None
     amount = as_array(value, name)
     if amount.ndim or not (is_traced(amount) or 0 <= amount < np.inf):
         raise ValueError(f"{name} must be a finite number that is not negative, not {brief(value)}")
-    return amount if is_traced(amount) else float(amount)
+    return jnp.asarray(amount) if is_traced(amount) else float(amount)
 
 
-def as_temperature(value: Any) -> Any:
+def as_temperature(value: Number | None) -> Number | None:
     temperature = as_amount(value, "temperature")
     return temperature if is_traced(temperature) or temperature else None
 
 
-def as_max_steps(value: Any) -> Any:
-    return (
-        value
-        if value is None or is_traced(value)
-        else np.int32(min(whole(value, "max_steps", 1), MAX_INDEX))
-    )
+def as_max_steps(value: int | Integer | None) -> int | Integer | None:
+    if value is None or is_traced(value):
+        return value
+    return min(whole(value, "max_steps", 1), MAX_INDEX)
 
 
-def as_values(value: Any, name: str, mdp: MDP) -> Array | None:
-    """None, or finite values `[S]`."""
-    if value is None:
-        return None
+def as_values(value: Numbers, name: str, mdp: MDP) -> Values:
     values = mdp.space.flatten(value, name, mdp.dtype)
     if not is_traced(values) and not (finite := np.isfinite(values)).all():
         raise ValueError(f"{name} is not finite at {mdp.space.describe(int(finite.argmin()))}")
     return values
 
 
-def as_request(mdp: MDP, tol: Any, max_steps: Any, values: Any, policy: Any) -> tuple[MDP, Request]:
+def as_request(
+    mdp: MDP,
+    tol: Number | None = None,
+    max_steps: int | Integer | None = None,
+    values: Numbers | None = None,
+    policy: PolicyLike | None = None,
+) -> tuple[MDP, Request]:
     """The model as a solver needs it, and the caller's options."""
-    model = mdp.for_solving()
-    request = Request(
-        as_amount(tol, "tol"), as_max_steps(max_steps), as_values(values, "initial_values", mdp)
-    )
-    if policy is None:
-        return model, request
-    chain, choice = model.follow(policy)
-    model = model._with(facts=model.facts._with(fault=chain.facts.fault))
-    return model, request._replace(policy=choice.likeliest)
+    model, request = mdp.for_solving(), Request(as_amount(tol, "tol"), as_max_steps(max_steps))
+    if values is not None:
+        request = request._replace(values=as_values(values, "initial_values", mdp))
+    if policy is not None:
+        chain, choice = model.follow(policy)
+        model = model._with(facts=model.facts._with(fault=chain.facts.fault))
+        request = request._replace(policy=choice.likeliest)
+    return model, request
 
 
-def fault_of(mdp: MDP, discount: Array, amounts: list[Any], values: Array | None) -> Array:
+def fault_of(mdp: MDP, *amounts: Number | None, values: Values | None = None) -> Integer:
     """The status of a model and of arguments that may have been traced; 0 if all are valid."""
     fault = mdp.facts.fault
     checks = [(amount >= 0) & (amount < jnp.inf) for amount in amounts if amount is not None]
     for valid in checks + ([] if values is None else [jnp.isfinite(values).all()]):
-        fault = jnp.maximum(fault, flag(~valid, Status.INVALID_ARGUMENT))
-    return jnp.maximum(fault, flag(~((discount >= 0) & (discount <= 1)), Status.INVALID_DISCOUNT))
+        fault = jnp.maximum(fault, flag(jnp.logical_not(valid), Status.INVALID_ARGUMENT))
+    if mdp.discount is None:
+        return fault
+    in_range = (mdp.discount >= 0) & (mdp.discount <= 1)
+    return jnp.maximum(fault, flag(~in_range, Status.INVALID_DISCOUNT))

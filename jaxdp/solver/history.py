@@ -1,35 +1,49 @@
 """`history`: the iterates that a textbook prints."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int, PyTree
 
 from jaxdp.backend.arrays import nan_where, norm
 from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_memory
+from jaxdp.backend.shapes import AnyArray, Integer, Numbers, Policy, Scalar, Values
 from jaxdp.bellman.operator import REST, Bellman
 from jaxdp.bellman.reachability import free_loops, lead_to_the_end
-from jaxdp.methods import linear
-from jaxdp.methods.loop import Method, Request
-from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
-from jaxdp.methods.value_iteration import ValueIteration, backup_in_place
+from jaxdp.criteria.base import Criterion
+from jaxdp.criteria.total import Total
+from jaxdp.methods.base import Method, take_step
+from jaxdp.methods.inexact import InexactPolicyIteration
+from jaxdp.methods.iterate import Evaluation, Iterate
+from jaxdp.methods.loop import State
+from jaxdp.methods.operators import Operators
+from jaxdp.methods.policy_iteration import PolicyIteration
+from jaxdp.methods.stopping import Request
 from jaxdp.model.mdp import MDP
 from jaxdp.model.status import Status, flag
 from jaxdp.solver import arguments
-from jaxdp.solver.derivatives import differentiable
-from jaxdp.solver.solution import raise_on_failure
-from jaxdp.solver.solve import criterion_of, evaluate, find_answer
+from jaxdp.solver.run import criterion_for_discount, differentiable_answer
+from jaxdp.solver.solution import PolicyLike, Solution, raise_on_failure
+from jaxdp.solver.solve import evaluate
 
 
 class History(NamedTuple):
-    """Iterates 0 to `steps`, each in the state space's shape. After a failure: NaN and -1."""
+    """The result of `history`. After a failure, the values are NaN and the policy is -1.
 
-    values: Array
-    policy: Array
-    status: Array
+    Attributes:
+        values: `[steps + 1, *mdp.shape]`.
+        policy: Action indices of the same shape.
+        status: A `Status` code; 0 unless something failed.
+    """
+
+    values: Float[Array, " iterates *space"]
+    policy: Int[Array, " iterates *space"]
+    status: Integer
 
 
 def history(
@@ -37,52 +51,128 @@ def history(
     method: Method,
     steps: int,
     *,
-    initial_values: Any = None,
-    initial_policy: Any = None,
+    initial_values: Numbers | None = None,
+    initial_policy: PolicyLike | None = None,
 ) -> History:
-    """Exactly `steps` steps of a method, with no extrapolation and no bound.
+    """Exactly `steps` steps of a method, as a textbook prints them: not shifted, and with no bound.
 
-    For value iteration and modified policy iteration, `values[0]` is `initial_values`, by
-    default zeros, and `policy[k]` is greedy for `values[k]`. For policy iteration, `values[k]` is
-    the value of `policy[k]`. `policy[0]` is `initial_policy` if that is given; if it is
-    stochastic, policy iteration evaluates it and `policy[0]` shows its likeliest actions.
+    For policy iteration, `values[k]` is the value of `policy[k]`. For other methods, `values[0]`
+    is `initial_values`, and `policy[k]` is greedy for `values[k]`.
+
+    Args:
+        mdp: One model, with a discount.
+        method: Any but `InexactPolicyIteration`, which is steered by the error bound.
+        steps: How many to take.
+        initial_values: A number, or an array of shape `mdp.shape`; by default 0.
+        initial_policy: `policy[0]`, as `evaluate` takes it. If it is stochastic, policy iteration
+            evaluates it, and `policy[0]` shows its likeliest actions.
+
+    Returns:
+        Iterates 0 to `steps`.
+
+    Raises:
+        ValueError: For a bad argument, or a result that would not fit in memory.
+        SolveError: If the values overflow, or a policy has none, on concrete arrays.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> run = jaxdp.history(mdp, jaxdp.PolicyIteration(), 4, initial_policy=mdp.action_index(0))
+        >>> print(np.round(run.values[:, 0, 0]))
+        [407. 418. 421. 421. 421.]
     """
     arguments.check_model(mdp)
-    if not isinstance(method, ValueIteration | PolicyIteration | ModifiedPolicyIteration):
+    if not isinstance(method, Method) or isinstance(method, InexactPolicyIteration):
         raise TypeError(
-            "history takes ValueIteration(), PolicyIteration() or ModifiedPolicyIteration(), "
-            f"not {method!r}"
+            "history takes ValueIteration(), PolicyIteration(), ModifiedPolicyIteration() or an "
+            f"instance of your own Method, not {method!r}"
         )
-    steps = whole(steps, "steps")
+    steps, first = whole(steps, "steps"), None
     check_memory(steps * mdp.num_states * 24, f"a history of {steps:,} steps", "take fewer")
-    model, request = arguments.as_request(mdp, None, None, initial_values, initial_policy)
-    first = None
-    if isinstance(method, PolicyIteration) and initial_policy is not None:
-        choice = model.follow(initial_policy)[1]
-        if choice.actions.ndim == 2:
-            first = evaluate(model, initial_policy, method)
-    run = _history(model, method, request, first, steps, criterion_of(mdp))
+    model, request = arguments.as_request(mdp, values=initial_values, policy=initial_policy)
+    if method.starts_from_policy and initial_policy is not None:
+        is_stochastic = model.follow(initial_policy)[1].actions.ndim == 2
+        first = evaluate(model, initial_policy, PolicyIteration()) if is_stochastic else None
+    run = _history(model, criterion_for_discount(mdp), method, request, first, steps)
     raise_on_failure(run.status, mdp)
     return run
 
 
-@functools.partial(bounded_jit, static_argnames=("steps", "criterion"))
+class _Certificate(NamedTuple):
+    """Of the last exact evaluation; the fields are `Answer`'s."""
+
+    centred: Values
+    bound: Scalar
+    status: Integer
+
+
+class _Certifying(Operators):
+    """These evaluate a policy by a whole solve, which has a status and derivatives."""
+
+    def __init__(self, bellman: Bellman, criterion: Criterion) -> None:
+        super().__init__(bellman)
+        self._criterion = criterion
+
+    def evaluate_exactly(self, last: Iterate) -> Evaluation:
+        chain = self.equation._with(pairs=self.equation.pairs.under(last.policy))
+        answer = differentiable_answer(chain, self._criterion, PolicyIteration(), Request())
+        certificate = _Certificate(answer.centred, answer.bound, answer.status)
+        return Evaluation(answer.results.values, last._with(carried=certificate))
+
+    def improve(self, evaluation: Evaluation) -> Iterate:
+        new, bellman = super().improve(evaluation), self.equation
+        if (certificate := new.carried) is None:
+            return new
+        # Centred values tell actions apart more finely. At discount 1, a tie that is mistaken for
+        # a gain can close a loop that never ends.
+        margin = bellman.tie_margin(norm(certificate.centred))
+        margin += jnp.where(bellman.greatest_discount == 1, 2 * certificate.bound, 0)
+        policy = bellman.backup(certificate.centred, evaluation.of.policy, margin).policy
+        return new._with(backup=new.backup._replace(policy=policy))
+
+
+#: One iterate's values, policy and status.
+_Row: TypeAlias = tuple[Values, Policy, Integer]
+
+
+@functools.partial(bounded_jit, static_argnames="steps")
 def _history(
-    mdp: MDP, method: Method, request: Request, first: Any, steps: int, criterion: str
+    mdp: MDP,
+    criterion: Criterion,
+    method: Method,
+    request: Request,
+    first: Solution | None,
+    steps: int,
 ) -> History:
-    bellman = Bellman.of(mdp)
-    status = arguments.fault_of(mdp, bellman.discount, [], request.values)
-    values = jnp.zeros(mdp.num_states, mdp.dtype) if request.values is None else request.values
-    policy = bellman.backup(request.values).policy if request.policy is None else request.policy
-    if isinstance(method, PolicyIteration):
-        if request.policy is None and request.values is None and criterion != "discounted":
-            policy = jnp.where(bellman.discount == 1, _first_policy_that_ends(bellman), policy)
-        values, policies, statuses = _policy_iteration(mdp, policy, first, steps, criterion)
-    else:
-        values, policies = _value_iteration(bellman, method, values, policy, steps)
-        statuses = flag(~jnp.isfinite(values).all(), Status.OVERFLOW)
-    status = jnp.where(status != 0, status, statuses)
-    shape = (steps + 1, *mdp.shape)
+    """`first` is the evaluation of a stochastic initial policy, which is then iterate 0."""
+    fault = arguments.fault_of(mdp, values=request.values)
+    operators = _Certifying(Bellman.of(mdp).with_fault(fault), criterion)
+    values, policy = request.values, request.policy
+    if first is not None:
+        values, policy = first.values.ravel(), None
+    elif method.starts_from_policy and isinstance(criterion, Total) and values is policy is None:
+        policy = _policy_that_ends(operators.equation)
+
+    def step(state: State, _: PyTree) -> tuple[State, _Row]:
+        last = state[0]
+        new, memory = take_step(method, operators, *state)
+        values = (new if method.starts_from_policy else last).previous
+        status = flag(~jnp.isfinite(values).all(), Status.OVERFLOW)
+        if new.carried is not None:
+            status = jnp.where(new.carried.status != 0, new.carried.status, status)
+        return (new._with(carried=None), memory), (values, last.policy, status)
+
+    start, length = operators.start(values, policy, jnp.inf), steps + (first is None)
+    rows: Sequence[AnyArray] = lax.scan(
+        step, (start, method.init(operators, start)), length=length
+    )[1]
+    if first is not None:
+        row = first.values.ravel(), first.policy.ravel(), first.status
+        rows = [jnp.concatenate([x[None], rest]) for x, rest in zip(row, rows, strict=True)]
+    values, policies, statuses = rows
+    status, shape = (
+        jnp.where(fault != 0, fault, statuses[(statuses != 0).argmax()]),
+        (-1, *mdp.shape),
+    )
     return History(
         nan_where(values, status != 0).reshape(shape),
         jnp.where(status == 0, policies, -1).reshape(shape),
@@ -90,53 +180,9 @@ def _history(
     )
 
 
-def _first_policy_that_ends(bellman: Bellman) -> Array:
+def _policy_that_ends(bellman: Bellman) -> Policy:
     """At discount 1 the greedy policy may never end, and then it has no values."""
-    may_rest, resting = free_loops(bellman, True)
-    policy, _ = lead_to_the_end(bellman, jnp.full_like(resting, REST), may_rest, True)
-    return jnp.where(policy == REST, resting, policy)
-
-
-def _value_iteration(
-    bellman: Bellman, method: Method, values: Array, policy: Array, steps: int
-) -> tuple[Array, Array]:
-    def step(carry: tuple[Array, Array, Array], _: None) -> tuple[Any, Any]:
-        old, backed_up, policy = carry
-        if isinstance(method, ModifiedPolicyIteration):
-            chain = bellman.chain(policy)
-            count = method.evaluation_steps + 1
-            new = linear.iterate(
-                lambda v: bellman.discount * chain.expect(v), chain.rewards(), old, count
-            )[0]
-        else:
-            new = backup_in_place(bellman, old) if getattr(method, "in_place", False) else backed_up
-        backup = bellman.backup(new, policy, bellman.tie_margin(norm(lax.stop_gradient(new))))
-        return (new, backup.values, backup.policy), (old, policy)
-
-    return lax.scan(step, (values, bellman.backup(values).values, policy), length=steps + 1)[1]
-
-
-def _policy_iteration(
-    mdp: MDP, policy: Array, first: Any, steps: int, criterion: str
-) -> tuple[Array, Array, Array]:
-    bellman = Bellman.of(mdp)
-
-    def step(policy: Array, index: Array) -> tuple[Array, Any]:
-        chain = bellman._with(pairs=bellman.pairs.under(policy))
-        answer = find_answer(chain, Request(), mdp.facts.fault, PolicyIteration(), criterion)
-        values = differentiable(chain, answer, criterion)[0]
-        centred, status = answer.centred, answer.status
-        if first is not None:
-            values = jnp.where(index == 0, first.values.ravel(), values)
-            centred = jnp.where(index == 0, values, centred)
-            status = jnp.where(index == 0, first.status, status)
-        margin = bellman.tie_margin(norm(centred))
-        # At discount 1, a tie that is mistaken for a gain can close a loop that never ends.
-        margin += jnp.where(bellman.discount == 1, 2 * answer.bound, 0)
-        improved = bellman.backup(centred, policy, margin).policy
-        if first is not None:
-            improved = jnp.where(index == 0, bellman.backup(centred).policy, improved)
-        return improved, (values, policy, status)
-
-    values, policies, statuses = lax.scan(step, policy, jnp.arange(steps + 1))[1]
-    return values, policies, statuses[(statuses != 0).argmax()]
+    resting, may_rest = free_loops(bellman, True)
+    policy, _ = lead_to_the_end(bellman, jnp.full_like(resting, REST), may_rest)
+    ending = jnp.where(policy == REST, resting, policy)
+    return jnp.where(bellman.greatest_discount == 1, ending, bellman.backup(None).policy)

@@ -1,35 +1,36 @@
-"""`solve`, `solve_average` and `evaluate`."""
+"""`solve`, `solve_average`, `solve_finite` and `evaluate`."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jaxtyping import PyTree
 
-from jaxdp.backend.batching import one_by_one_on_cpu
 from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import is_traced
-from jaxdp.bellman.operator import Bellman
-from jaxdp.criteria.average import solve_gain
-from jaxdp.criteria.discounted import solve_discounted
-from jaxdp.criteria.total import solve_total
-from jaxdp.methods.loop import Answer, Method, Request
+from jaxdp.backend.convert import whole
+from jaxdp.backend.limits import check_memory
+from jaxdp.backend.shapes import Integer, Number, Numbers
+from jaxdp.bellman.risk import Risk
+from jaxdp.criteria.average import Average
+from jaxdp.criteria.base import Answer, Results
+from jaxdp.criteria.finite import FiniteHorizon
+from jaxdp.methods.base import Method
 from jaxdp.model.mdp import MDP
-from jaxdp.model.status import Status, flag
+from jaxdp.model.policy import Choice
 from jaxdp.solver import arguments
-from jaxdp.solver.derivatives import differentiable
-from jaxdp.solver.solution import Solution, finished, publish
+from jaxdp.solver.run import criterion_for_discount, run
+from jaxdp.solver.solution import PolicyLike, Solution, publish
 
 
 def solve(
     mdp: MDP,
     method: Method | None = None,
     *,
-    tol: Any = None,
-    max_steps: Any = None,
-    initial_values: Any = None,
-    initial_policy: Any = None,
-    temperature: Any = None,
+    tol: Number | None = None,
+    max_steps: int | Integer | None = None,
+    initial_values: Numbers | None = None,
+    initial_policy: PolicyLike | None = None,
+    temperature: Number | None = None,
+    risk: Risk | None = None,
     strict: bool = True,
 ) -> Solution:
     """The optimal values and policy, with a true bound on their error.
@@ -40,129 +41,156 @@ def solve(
         tol: The bound to reach. By default `1e-6 * min(1, max |values|)`, or what rounding
             allows if that is more, up to 1e-3 of the values' size.
         max_steps: The most backups; by default a million.
-        initial_values: Where to start, in the state space's shape.
-        initial_policy: The first policy. An action stays unless another is really better.
+        initial_values: Where to start: a number, or an array of shape `mdp.shape`.
+        initial_policy: The first policy, as `evaluate` takes it. An action stays unless another
+            is really better.
         temperature: The weight of the policy's entropy, which makes its choices logit.
+        risk: A `Risk` to use in place of the expectation. It needs a discount below 1.
         strict: If False, a failed solve returns its last iterate with its status and bound.
 
+    Returns:
+        A `Solution` whose `values` and `policy` have the shape `mdp.shape`.
+
     Raises:
+        ValueError: For a bad argument.
         SolveError: If the solve fails on concrete arrays. Under `jit` or `vmap`, the status
             names the cause, the values are NaN and the policy is -1.
+
+    Example:
+        >>> solution = jaxdp.solve(jaxdp.problems.car_rental())
+        >>> print(f"{solution.values[0, 0]:.4f}", solution.action[20, 0])
+        421.4141 5
     """
     arguments.check_model(mdp)
-    request = tol, max_steps, initial_values, initial_policy
-    return _run(mdp, criterion_of(mdp), method, request, temperature, strict)
+    mdp, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
+    risk = arguments.as_risk(risk)
+    return run(mdp, criterion_for_discount(mdp, risk), method, request, temperature, risk, strict)
 
 
 def solve_average(
     mdp: MDP,
     method: Method | None = None,
     *,
-    tol: Any = None,
-    max_steps: Any = None,
-    initial_values: Any = None,
-    initial_policy: Any = None,
-    temperature: Any = None,
+    tol: Number | None = None,
+    max_steps: int | Integer | None = None,
+    initial_values: Numbers | None = None,
+    initial_policy: PolicyLike | None = None,
+    temperature: Number | None = None,
     strict: bool = True,
 ) -> Solution:
-    """The best average reward, `gain`, and a policy that earns it. The discount is ignored.
+    """The best average reward a step, and a policy that earns it.
 
-    `error_bound` covers the gain, and the policy's gain is within twice that of the best from
-    every state. `values` are relative to the first state's and carry no bound. A best gain that
-    differs between states is a failure; an ended episode gains 0. The options are `solve`'s.
+    Args:
+        mdp: One model. Its discount is ignored, and an episode that has ended gains 0.
+        method: As in `solve`.
+        tol: The bound to reach for the gain.
+        max_steps: As in `solve`.
+        initial_values: As in `solve`.
+        initial_policy: As in `solve`.
+        temperature: As in `solve`.
+        strict: As in `solve`.
+
+    Returns:
+        A `Solution` whose `error_bound` covers its `gain`. The policy's gain is within twice that
+        of the best, from every state. `values` are relative to the first state's, with no bound.
+
+    Raises:
+        ValueError: For a bad argument.
+        SolveError: As in `solve`, and if the best gain differs between states.
+
+    Example:
+        >>> print(f"{jaxdp.solve_average(jaxdp.problems.car_rental()).gain:.2f} a day")
+        57.51 a day
     """
     arguments.check_model(mdp, needs_discount=False)
-    request = tol, max_steps, initial_values, initial_policy
-    return _run(mdp._with(discount=None), "average", method, request, temperature, strict)
+    mdp, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
+    return run(mdp._with(discount=None), Average(), method, request, temperature, None, strict)
 
 
-def evaluate(mdp: MDP, policy: Any, method: Method | None = None, **options: Any) -> Solution:
-    """The values of a policy: `solve(mdp.under(policy), method, **options)`.
+def solve_finite(
+    mdp: MDP,
+    horizon: int,
+    final_values: Numbers = 0.0,
+    *,
+    tol: Number | None = None,
+    temperature: Number | None = None,
+    risk: Risk | None = None,
+    strict: bool = True,
+) -> Solution:
+    """The best decisions over a fixed number of steps. The only error is rounding.
 
-    `policy` is action indices, probabilities with a last axis of `A`, or a `Solution`. The
-    result holds that policy, or its likeliest actions, in the terms of `mdp`.
+    Args:
+        mdp: One model, with a discount.
+        horizon: The number of decisions.
+        final_values: What a state that is not terminal is worth after the last: a number, or an
+            array of shape `mdp.shape`.
+        tol: As in `solve`.
+        temperature: As in `solve`.
+        risk: As in `solve`, at any discount.
+        strict: As in `solve`.
+
+    Returns:
+        A `Solution` with `values` of shape `[horizon + 1, *mdp.shape]` and a `policy` of shape
+        `[horizon, *mdp.shape]`. Entry `t` is for when `t` steps have elapsed.
+
+    Raises:
+        ValueError: For a bad argument, or a result that would not fit in memory.
+        SolveError: As in `solve`.
+
+    Example:
+        >>> jaxdp.solve_finite(jaxdp.problems.car_rental(), 7).policy.shape
+        (7, 21, 21)
+    """
+    arguments.check_model(mdp)
+    horizon, temperature = whole(horizon, "horizon"), arguments.as_temperature(temperature)
+    columns = 2 + (0 if temperature is None else mdp.num_actions)
+    what = f"a horizon of {horizon:,} steps over {mdp.num_states:,} states"
+    check_memory(horizon * mdp.num_states * columns * mdp.dtype.itemsize, what, "shorten it")
+    final = arguments.as_values(0.0 if final_values is None else final_values, "final_values", mdp)
+    mdp, request = arguments.as_request(mdp, tol)
+    criterion, request = FiniteHorizon(horizon, final), request._replace(values=final)
+    return run(mdp, criterion, None, request, temperature, arguments.as_risk(risk), strict)
+
+
+def evaluate(
+    mdp: MDP, policy: PolicyLike, method: Method | None = None, **options: PyTree
+) -> Solution:
+    """The values of a given policy, with a true bound: `solve(mdp.under(policy))`.
+
+    Args:
+        mdp: One model, with a discount.
+        policy: Action indices of shape `mdp.shape`, or one index for all states; probabilities of
+            shape `[*mdp.shape, A]`; or a `Solution`.
+        method: As in `solve`.
+        **options: Those of `solve`. A `risk` needs a policy that is not stochastic.
+
+    Returns:
+        A `Solution` that holds this policy, or its likeliest actions, in the terms of `mdp`.
+
+    Raises:
+        ValueError: If the policy takes an unknown or forbidden action.
+        SolveError: As in `solve`.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> never_move = mdp.action_index(0)
+        >>> print(f"{jaxdp.evaluate(mdp, never_move).values[0, 0]:.1f}")
+        407.2
     """
     arguments.check_model(mdp)
     chain, choice = mdp.follow(policy)
+    if choice.actions.ndim == 2 and arguments.as_risk(options.get("risk")):
+        raise ValueError("a risk cannot evaluate a stochastic policy; pass action indices")
     solution = solve(chain, method, **options)
-    return _with_policy(mdp.for_solving(), solution, choice, options.get("strict", True))
+    shown = _with_policy(mdp.for_solving(), solution, choice, options.get("strict", True))
+    return shown._with(risk=solution.risk)
 
 
 @functools.partial(bounded_jit, static_argnames="strict")
-def _with_policy(mdp: MDP, solution: Solution, choice: Any, strict: bool) -> Solution:
-    logs = None
+def _with_policy(mdp: MDP, found: Solution, choice: Choice, strict: bool) -> Solution:
+    values, logs = found.values.ravel(), None
     if choice.actions.ndim == 2:
         possible = choice.actions > 0
         logs = jnp.where(possible, jnp.log(jnp.where(possible, choice.actions, 1)), -jnp.inf)
-    return publish(
-        mdp,
-        strict,
-        values=solution.values.ravel(),
-        policy=choice.likeliest,
-        bound=solution.error_bound,
-        status=solution.status,
-        steps=solution.steps,
-        log_probabilities=logs,
-        culprit=solution.culprit,
-    )
-
-
-def criterion_of(mdp: MDP) -> str:
-    """Which code the discount needs: "discounted", "total", or "either" if it is traced."""
-    if is_traced(mdp.discount):
-        return "discounted" if mdp.continuing else "either"
-    return "total" if float(mdp.discount) == 1 else "discounted"
-
-
-def _run(
-    mdp: MDP, criterion: str, method: Any, request: Any, temperature: Any, strict: bool
-) -> Solution:
-    model, request = arguments.as_request(mdp, *request)
-    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    return finished(_solve(model, method, request, temperature, criterion, strict), mdp, strict)
-
-
-@functools.partial(bounded_jit, static_argnames=("criterion", "strict"))
-def _solve(
-    mdp: MDP, method: Method, request: Request, temperature: Any, criterion: str, strict: bool
-) -> Solution:
-    average = criterion == "average"
-    bellman = Bellman.of(mdp, temperature, 1 if average else None)
-    fault = arguments.fault_of(mdp, bellman.discount, [request.tol, temperature], request.values)
-    answer = find_answer(bellman, request, fault, method, criterion)
-    values, gain, logs = differentiable(bellman, answer, criterion)
-    return publish(
-        mdp,
-        strict,
-        values=values,
-        policy=answer.policy,
-        bound=answer.bound,
-        status=answer.status,
-        steps=answer.steps,
-        gain=gain if average else None,
-        log_probabilities=logs,
-        culprit=answer.culprit,
-    )
-
-
-def find_answer(
-    bellman: Bellman, request: Request, fault: Array, method: Method, criterion: str
-) -> Answer:
-    """`criterion` is "average", or what `criterion_of` says."""
-    run = {
-        "discounted": solve_discounted,
-        "total": solve_total,
-        "either": _either,
-        "average": solve_gain,
-    }[criterion]
-    return one_by_one_on_cpu(run, bellman, request, fault, method)
-
-
-def _either(bellman: Bellman, request: Request, fault: Array, method: Method) -> Answer:
-    # Under a lockstep `vmap` both branches run; a fault makes the wrong one stop at once.
-    total = bellman.discount == 1
-    return lax.cond(
-        total,
-        lambda: solve_total(bellman, request, flag(~total, Status.INVALID_DISCOUNT, fault), method),
-        lambda: solve_discounted(bellman, request, fault, method),
-    )
+    outcome = found.error_bound, found.status, found.steps, found.culprit
+    return publish(mdp, Answer(Results(values, logs), values, choice.likeliest, *outcome), strict)

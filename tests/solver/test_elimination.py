@@ -38,7 +38,7 @@ def test_a_finite_horizon_with_terminal_states_and_ends():
     terminal, ends = np.arange(STATES) % 97 == 0, successors % 89 == 0
     form = jaxdp.Sparse(successors, chances, ends)
     mdp = jaxdp.MDP(form, rewards, 0.8, terminal=terminal, terminal_values=3.0)
-    assert elimination.pays(Bellman.of(mdp))
+    assert elimination.is_worthwhile(Bellman.of(mdp))
     final = np.cos(np.arange(STATES))
     solution = jaxdp.solve_finite(mdp, 25, final)
 
@@ -64,7 +64,7 @@ def test_a_dense_tensor_with_tied_actions_from_a_poor_start():
     P, R = oracles.random_model(0, states=400, actions=14)
     P[::9, 1], R[::9, :2] = P[::9, 0], 5
     mdp = jaxdp.MDP(P, R, 0.9)
-    assert elimination.pays(Bellman.of(mdp))
+    assert elimination.is_worthwhile(Bellman.of(mdp))
     start = np.where(np.isfinite(R), R, np.inf).argmin(1)
     start[::9] = 1
     solution = jaxdp.solve(mdp, jaxdp.ValueIteration(), initial_policy=start)

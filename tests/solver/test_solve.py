@@ -9,6 +9,7 @@ import pytest
 
 import jaxdp
 from jaxdp import MDP, SolveError, Status
+from jaxdp.backend import budgets
 from jaxdp.methods import linear
 from tests import oracles
 from tests.helpers import METHODS, assert_certified, error
@@ -170,7 +171,7 @@ def test_a_long_cycle_which_breaks_krylov_methods(states, discount):
 
 
 def test_it_converges_when_every_krylov_step_is_sabotaged(monkeypatch):
-    monkeypatch.setattr(linear, "DIRECT_LIMIT", 0)
+    monkeypatch.setattr(budgets, "DIRECT_LIMIT", 0)
     monkeypatch.setattr(
         linear, "_bicgstab", lambda _, b, *rest: (b * jnp.nan, jnp.ones(()), jnp.int32(0))
     )

@@ -1,0 +1,144 @@
+"""How long the solvers try one thing before they try another, or give up.
+
+These decide how fast an answer comes, and whether one comes. No error bound rests on them.
+"""
+
+import jax.numpy as jnp
+
+from jaxdp.backend.shapes import Scalar
+
+# Giving up
+
+DEFAULT_TOLERANCE = 1e-6
+#: A default solve that rounding stops above this share of the values' size is a failure.
+WORST_PRECISION = 1e-3
+#: Without `max_steps`: the backups, and the expectations of any kind, before a solve gives up.
+MAX_STEPS = 1_000_000
+MAX_WORK = 5_000_000
+#: A residual this many times below its own rounding error counts as 0, though it still shrinks.
+NEGLIGIBLE_RESIDUAL = 1000
+#: A discounted solve that is overdue has stalled within this many times the largest cycle that
+#: rounding can sustain.
+CYCLE_SLACK = 8
+#: The average reward has no rate of convergence to compare with. It has stalled after this many
+#: backups without halving, within this many times its rounding error.
+AVERAGE_PATIENCE = 1000
+#: The gain's default tolerance is relative to the rewards, up to this many times the gain.
+MOST_REWARD_OVER_GAIN = 100
+#: Up to this many backups without halving, any unchanged policy is tested for unequal gains.
+EAGER_MULTICHAIN_TESTS = 32
+#: The backups with which `optimal_actions` refines the relative values of the average reward.
+REFINING_STEPS = 30
+
+# Steps
+
+#: The share of a plain step that is taken for the average reward, and for a chain's long run or a
+#: derivative. Any share below 1 makes periodic models settle.
+AVERAGE_DAMPING, CHAIN_DAMPING = 0.7, 0.9
+#: Gauss-Seidel passes pause after this many fail to halve the residual.
+IN_PLACE_PATIENCE = 32
+#: Under a risk, policy evaluation is Newton's method, which can cycle. Plain backups take over
+#: after this many steps fail to halve the residual.
+NEWTON_PATIENCE = 8
+
+# Linear solves
+
+#: The first attempt's budgets. Both are doubled, up to `MAX_DOUBLINGS` times, while it falls short.
+KRYLOV_STEPS, PLAIN_STEPS = 20, 16
+MAX_DOUBLINGS = 13
+#: After each failure in a row Krylov steps pause four times as long, up to 2 to this power.
+MAX_PAUSE_EXPONENT = 8
+#: The largest system that is ever factorised. Its matrix takes 34 MB.
+DIRECT_LIMIT = 2048
+#: A factorisation costs about as much as one Krylov step for every so many states.
+STATES_A_KRYLOV_STEP = 6
+#: A residual within this many times the rounding of its terms counts as solved.
+ROUNDING_SLACK = 64
+#: A solution whose residual, or whose own rounding, is above this share of `b` is none.
+LEAST_ACCURACY = 1e-2
+#: After a Krylov step that cut the residual to the first share, one more plain step is expected to
+#: cut it too: by the square root of that step's share, or of the second if that is more.
+FAST_FALL, FASTEST_FALL = 0.25, 0.01
+#: The relative residual of the linear solves behind derivatives.
+DERIVATIVE_RESIDUAL = 1e-11
+
+# The default method
+
+#: An evaluation aims to cut the residual to this share, or to `ACCURACY_PER_CHANGE` times the share
+#: of the states whose action changed, if that is less.
+ROUGHEST_EVALUATION, ACCURACY_PER_CHANGE = 0.1, 0.2
+#: It stops sooner, at this share of the residual that would just meet the tolerance.
+TARGET_MARGIN = 0.9
+#: Backups count as fast while each cuts the residual to the first share, give or take the second.
+FAST_BACKUP, FAST_BACKUP_SLACK = 0.1, 3
+#: After this many backups without halving, it takes `WAITING_STEPS` plain steps, not Krylov steps.
+KRYLOV_PATIENCE, WAITING_STEPS = 2, 48
+#: Float32 surely cuts a residual to this share, at discounts up to the second.
+FLOAT32_RESIDUAL, FLOAT32_DISCOUNT = 1e-5, 0.9999
+
+# Discount 1
+
+#: The expected lengths of episodes only widen the bound by their error, so this residual will do.
+LENGTHS_RESIDUAL = 0.25
+#: Values stand in for those lengths if every step costs the same to within this factor.
+EVEN_COSTS = 1.25
+#: Values tie within this many times their state's own residual and rounding.
+TIE_FACTOR = 16
+#: Where rounding keeps the bound above the tolerance, breaking ties may widen it this many times.
+TIE_BOUND_GROWTH = 4
+#: An upper bound starts this many times as far above the values as the lower one is below.
+FIRST_LIFT = 2.5
+#: The margin of an upper bound grows by its first size in this many passes, so that a wide region
+#: of tied actions levels out soon.
+PASSES_A_MARGIN = 64
+
+# The long run
+
+#: Steps from the uniform distribution, after which its peak is usually in a closed class.
+FIRST_STEPS = 8
+#: Restarting after 20 Krylov steps, not 80, takes half as long again on a 100-car rental.
+LONG_RUN_DOUBLINGS = 2
+#: At each attempt, the residuals asked of the balance equations and of the times to an anchor. The
+#: first attempt is quick, and enough unless the chain mixes slowly.
+LONG_RUN_RESIDUALS = {"float64": [(1e-10, 0.5), (0, 0.05)], "float32": [(1e-6, 0.05), (0, 0.05)]}
+#: The default tolerances for the whole bound and for its measured part. In float32 the worst case
+#: of rounding is often above 1e-4, though the error is not.
+LONG_RUN_TOLERANCES = {"float64": (1e-6, 1e-6), "float32": (1e-3, 1e-4)}
+
+
+def discounted_patience(horizon: Scalar) -> Scalar:
+    """Backups within which exact arithmetic surely halves the residual."""
+    return 10 + horizon * (2 + jnp.log(horizon))
+
+
+def regularising_discount(roundoff: float, standstills: Scalar) -> Scalar:
+    """How far below 1 the average reward's evaluations put the discount. Less makes the values
+    larger, and so rounds more; it shrinks only as the solve stands still."""
+    least = 30 * roundoff
+    return jnp.maximum(least**0.35 * 0.125**standstills, least)
+
+
+def most_plain_steps(states: int) -> int:
+    """In one attempt. A one-way flow needs a step a state before its residual falls at all."""
+    return min(4 * states + 500, PLAIN_STEPS << MAX_DOUBLINGS)
+
+
+def opening_patience(states: int) -> float:
+    """Backups without halving at discount 1: enough for values to cross a square grid."""
+    return 20 + 4 * states**0.5
+
+
+def most_lifts(states: int) -> int:
+    """The passes that may raise an upper bound before the solve is `UNCERTIFIED`."""
+    return 5000 + states // 4
+
+
+def most_gain_doublings(states: int) -> int:
+    """The search for a loop that gains doubles its steps this often, to pass 20 a state."""
+    return max((20 * states + 1000).bit_length(), 12)
+
+
+def work_for_ties(states: int) -> int:
+    """The expectations to spend on proving that the first tied actions end, which they may do
+    only after astronomically many steps. A small model gets enough to reach the factorisation."""
+    return 100 + (states if states <= DIRECT_LIMIT else int(states**0.5))

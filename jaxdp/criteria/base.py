@@ -1,0 +1,92 @@
+"""The interface of a criterion, and the equation from which most take their derivatives."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxdp.backend.batching import one_by_one
+from jaxdp.backend.record import Record
+from jaxdp.backend.shapes import ByAction, Condition, Integer, Scalar, StateMask, Values
+from jaxdp.bellman.operator import Bellman
+from jaxdp.methods.base import Method
+from jaxdp.methods.implicit import root
+from jaxdp.methods.iterate import Iterate
+from jaxdp.methods.stopping import Request
+
+
+class Results(NamedTuple):
+    """The parts of an answer that have derivatives. A finite horizon adds an axis of time."""
+
+    values: Float[Array, "*time S"]
+    log_probabilities: Float[Array, "*steps A S"] | None
+    gain: Scalar | None = None
+
+
+class Answer(NamedTuple):
+    """A solve's flat result."""
+
+    results: Results
+    #: The values less a constant, without the rounding that adding it brings.
+    centred: Values
+    policy: Int[Array, "*steps S"]
+    bound: Scalar
+    status: Integer
+    steps: Integer
+    #: A state at fault, or -1.
+    culprit: int | Integer = -1
+
+    @staticmethod
+    def of(end: Iterate, values: Values, gain: Scalar | None = None) -> "Answer":
+        results, progress = Results(values, end.backup.log_probabilities, gain), end.progress
+        return Answer(
+            results, end.backup.values, end.policy, progress.bound, progress.status, progress.steps
+        )
+
+
+class Criterion(Record, ABC):
+    """What is maximised. Its fields are differentiated like the model's."""
+
+    def answer(self, bellman: Bellman, method: Method, request: Request) -> Answer:
+        """`solve`, as a whole batch should run it."""
+        return one_by_one(bellman.tuning, type(self).solve, self, bellman, method, request)
+
+    @abstractmethod
+    def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
+        """The answer, with a true bound. It runs on constants, and is never differentiated."""
+
+    @abstractmethod
+    def results(self, bellman: Bellman, answer: Answer) -> Results:
+        """The answer's results again, as a differentiable function of the model."""
+
+
+def optimality_root(
+    bellman: Bellman, answer: Answer, centring: Condition, looping: bool | StateMask = False
+) -> tuple[Values, ByAction | None, Scalar]:
+    """The root `y` of one backup, the log-probabilities there, and the gain.
+
+    The policy is frozen if the backup is piecewise linear.
+    Where `centring`, `y = V - discount * mean(V)`. That equation lacks the eigenvalue which makes
+    `V`'s singular at discount 1, and the gain, `discount * mean(y)`, is what each step adds.
+    The `looping` states earn nothing for ever; they have no equation, and stay at 0.
+    """
+    discount, found = bellman.greatest_discount, answer.results
+    weight = jnp.where(centring, discount, 0)
+    frozen = bellman.temperature is None and bellman.is_risk_neutral
+    if frozen:
+        chain = bellman.chain(answer.policy)
+        rewards = chain.rewards()
+
+    def backup(y: Values) -> Values:
+        new = rewards + chain.discounted(chain.expect(y)) if frozen else bellman.backup(y).values
+        return jnp.where(looping, 0, new) - weight * y.mean()
+
+    level = found.gain
+    if level is None:
+        level = lax.stop_gradient(1 - discount) * found.values.mean()
+    solution = jnp.where(centring, answer.centred - answer.centred.mean() + level, found.values)
+    y = root(bellman.tuning, backup, solution)
+    logs = None if bellman.temperature is None else bellman.backup(y).log_probabilities
+    return y, logs, weight * y.mean()

@@ -1,0 +1,91 @@
+"""The compiled solve, which every criterion shares: check, find the answer, attach derivatives."""
+
+import functools
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxdp.backend.compilation import bounded_jit
+from jaxdp.backend.convert import is_traced
+from jaxdp.backend.shapes import Number
+from jaxdp.bellman.operator import Bellman
+from jaxdp.bellman.risk import Risk, is_sound
+from jaxdp.criteria.base import Answer, Criterion
+from jaxdp.criteria.discounted import Discounted
+from jaxdp.criteria.total import DiscountedOrTotal, Total
+from jaxdp.methods.base import Method
+from jaxdp.methods.stopping import Request
+from jaxdp.model.mdp import MDP
+from jaxdp.model.pairs import Table
+from jaxdp.model.status import FIRST_INVALID, Status, flag
+from jaxdp.solver import arguments
+from jaxdp.solver.derivatives import differentiate_as
+from jaxdp.solver.solution import Solution, finished, publish
+
+
+def criterion_for_discount(mdp: MDP, risk: Risk | None = None) -> Criterion:
+    """A concrete discount compiles only the code that it needs."""
+    if is_traced(mdp.discount):
+        return Discounted() if mdp.continuing or risk is not None else DiscountedOrTotal()
+    if float(mdp.discount) < 1:
+        return Discounted()
+    if risk is not None:
+        raise ValueError("a risk has no proved bound at discount 1; use less, or solve_finite")
+    return Total()
+
+
+def run(
+    mdp: MDP,
+    criterion: Criterion,
+    method: Method | None,
+    request: Request,
+    temperature: Number | None,
+    risk: Risk | None,
+    strict: bool,
+) -> Solution:
+    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
+    solution = _solve(mdp, criterion, method, request, temperature, risk, strict)
+    return finished(solution._with(risk=risk), mdp, strict)
+
+
+@functools.partial(bounded_jit, static_argnames="strict")
+def _solve(
+    mdp: MDP,
+    criterion: Criterion,
+    method: Method,
+    request: Request,
+    temperature: Number | None,
+    risk: Risk | None,
+    strict: bool,
+) -> Solution:
+    fault = arguments.fault_of(mdp, request.tol, temperature, values=request.values)
+    bellman = Bellman.of(mdp, temperature, risk).with_fault(fault)
+    return publish(mdp, differentiable_answer(bellman, criterion, method, request), strict)
+
+
+def differentiable_answer(
+    bellman: Bellman, criterion: Criterion, method: Method, request: Request
+) -> Answer:
+    answer = criterion.answer(bellman, method, request)
+    if not bellman.is_risk_neutral:
+        answer = _unless_risk_is_unsound(lax.stop_gradient(bellman), answer)
+    # An iterate that is returned unconverged is no root, so it has no derivative either.
+    results = differentiate_as(
+        lambda inputs, answer: inputs[0].results(inputs[1], answer),
+        answer.status == 0,
+        answer.results,
+        (criterion, bellman),
+        answer,
+    )
+    return answer._replace(results=results)
+
+
+def _unless_risk_is_unsound(bellman: Bellman, answer: Answer) -> Answer:
+    assert isinstance(bellman.pairs, Table)
+    # A solve that overflowed leaves no values to probe at; the rewards stand in.
+    finite = jnp.isfinite(answer.centred).all()
+    values = jnp.where(finite, answer.centred, bellman.pairs.rewards.max(0))
+    unsound = (answer.status < FIRST_INVALID.value) & ~is_sound(
+        bellman.risk, bellman.pairs.form, values
+    )
+    return answer._replace(status=flag(unsound, Status.INVALID_RISK, answer.status))
