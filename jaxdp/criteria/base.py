@@ -36,14 +36,13 @@ class Answer(NamedTuple):
     status: Integer
     steps: Integer
     #: A state at fault, or -1.
-    culprit: int | Integer = -1
+    culprit: Integer
 
     @staticmethod
     def of(end: Iterate, values: Values, gain: Scalar | None = None) -> "Answer":
         results, progress = Results(values, end.backup.log_probabilities, gain), end.progress
-        return Answer(
-            results, end.backup.values, end.policy, progress.bound, progress.status, progress.steps
-        )
+        outcome = progress.bound, progress.status, progress.steps
+        return Answer(results, end.backup.values, end.policy, *outcome, culprit=jnp.int32(-1))
 
 
 class Criterion(Record, ABC):

@@ -47,7 +47,8 @@ class FiniteHorizon(Criterion):
         at_floor = request.status_at_floor(bound, size, bellman)
         status = flag(bound <= request.tolerance(size), Status.CONVERGED, at_floor)
         status = bellman.unless_faulty(flag(~jnp.isfinite(size), Status.OVERFLOW, status))
-        return Answer(results, results.values[0], policy, bound, status, jnp.int32(self.horizon))
+        steps, culprit = jnp.int32(self.horizon), jnp.int32(-1)
+        return Answer(results, results.values[0], policy, bound, status, steps, culprit)
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         return self._induct(bellman)[0]

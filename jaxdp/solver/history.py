@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int, PyTree, Shaped
 
 from jaxdp.backend.arrays import nan_where, norm
 from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_memory
-from jaxdp.backend.shapes import AnyArray, Integer, Numbers, Policy, Scalar, Values
+from jaxdp.backend.shapes import Integer, Numbers, Policy, Scalar, Values
 from jaxdp.bellman.operator import REST, Bellman
 from jaxdp.bellman.reachability import free_loops, lead_to_the_end
 from jaxdp.criteria.base import Criterion
@@ -162,19 +162,19 @@ def _history(
         return (new._with(carried=None), memory), (values, last.policy, status)
 
     start, length = operators.start(values, policy, jnp.inf), steps + (first is None)
-    rows: Sequence[AnyArray] = lax.scan(
+    rows: Sequence[Shaped[Array, "..."]] = lax.scan(
         step, (start, method.init(operators, start)), length=length
     )[1]
     if first is not None:
         row = first.values.ravel(), first.policy.ravel(), first.status
         rows = [jnp.concatenate([x[None], rest]) for x, rest in zip(row, rows, strict=True)]
-    values, policies, statuses = rows
+    iterates, policies, statuses = rows
     status, shape = (
         jnp.where(fault != 0, fault, statuses[(statuses != 0).argmax()]),
         (-1, *mdp.shape),
     )
     return History(
-        nan_where(values, status != 0).reshape(shape),
+        nan_where(iterates, status != 0).reshape(shape),
         jnp.where(status == 0, policies, -1).reshape(shape),
         status,
     )

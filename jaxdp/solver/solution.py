@@ -122,7 +122,7 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
         steps=answer.steps,
         gain=None if gain is None else blanked(gain),
         log_probabilities=logs,
-        culprit=jnp.asarray(answer.culprit, jnp.int32),
+        culprit=answer.culprit,
         numeric_action=action,
         action_names=mdp.action_labels.text,
     )
