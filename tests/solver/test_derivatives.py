@@ -208,12 +208,14 @@ def test_the_history_of_policy_iteration():
 
 
 def test_memory_does_not_grow_with_the_steps():
-    P, R = oracles.random_model(0)
+    """A loop that is differentiated step by step keeps a residual for each of its steps."""
+    P, R = oracles.random_model(0, forbid=0)
 
-    def temporaries(steps):
-        def value(R):
-            return jaxdp.solve(MDP(P, R, 0.9), jaxdp.ValueIteration(), max_steps=steps).values[0]
+    def kept_for_the_gradient(solve):
+        pull_back = jax.eval_shape(lambda R: jax.vjp(lambda R: solve(MDP(P, R, 0.99)), R)[1], R)
+        return sum(leaf.size for leaf in jax.tree.leaves(pull_back))
 
-        return jax.jit(jax.grad(value)).lower(R).compile().memory_analysis().temp_size_in_bytes
-
-    assert temporaries(100_000) == temporaries(100)
+    method = jaxdp.ValueIteration()
+    implicit = kept_for_the_gradient(lambda m: jaxdp.solve(m, method, max_steps=5000).values[0])
+    unrolled = kept_for_the_gradient(lambda m: jaxdp.history(m, method, 5000).values[-1, 0])
+    assert implicit < 10 * P.size < 5000 * len(P) <= unrolled
