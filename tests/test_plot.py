@@ -11,7 +11,7 @@ from matplotlib import font_manager
 
 import jaxdp
 from jaxdp import plot
-from jaxdp.cli.pictures import save_picture
+from jaxdp.cli.outputs import saving_picture
 from jaxdp.problems import car_rental, gambler, grid_4x3
 
 
@@ -191,14 +191,15 @@ def japanese(monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
     labels = {"states": {"状態": ["新品", "故障"]}, "actions": ["運転", "修理"]}
     mdp = jaxdp.MDP(np.full((2, 2, 2), 0.5), np.zeros((2, 2)), 0.9, **labels)
-    return lambda plot: plot.iterates(mdp, made_up_run(mdp, [0, 1]))
+    return lambda: plot.iterates(mdp, made_up_run(mdp, [0, 1]))
 
 
 def test_a_missing_font_is_reported_once(japanese, tmp_path, capsys):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        japanese(plot)[0].figure.canvas.draw()
+        japanese()[0].figure.canvas.draw()
     assert [warning.category for warning in caught] == [plot.MissingFontWarning]
-    save_picture(tmp_path / "labels.png", japanese)
+    with saving_picture(tmp_path / "labels.png"):
+        japanese()
     (line,) = capsys.readouterr().err.splitlines()
     assert "install a font" in line
 
@@ -216,7 +217,7 @@ def test_a_newly_installed_font_supplies_the_characters(japanese, tmp_path, monk
     font.setupPost()
     font.save(path)
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [path])
-    ax = japanese(plot)[0]
+    ax = japanese()[0]
     ax.figure.canvas.draw()  # Matplotlib warns here of any character that it cannot find.
     assert row_labels(ax) == ["運転", "修理"]
     assert "Made Up" in ax.get_yticklabels()[0].get_fontfamily()

@@ -6,9 +6,10 @@ import gc
 import inspect
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypeVar, get_origin
 
 import jax
 import typer
@@ -18,14 +19,18 @@ from jaxdp import SolveError
 from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
-from jaxdp.cli import options, settings
-from jaxdp.cli.catalogue import FileOptions, find_problem, names_a_table
+from jaxdp.cli.baseline import BaselineFile
+from jaxdp.cli.breakpoints import breakpoints
+from jaxdp.cli.catalogue import FileOptions
 from jaxdp.cli.describing import describe_problem, list_problems
-from jaxdp.cli.outputs import check_outputs
+from jaxdp.cli.outputs import PictureFile
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
-from jaxdp.cli.sensitivity import run_sensitivity
-from jaxdp.cli.solving import run_solve
+from jaxdp.cli.sensitivity import sensitivity
+from jaxdp.cli.settings import Solver, read_ranges, read_shard
+from jaxdp.cli.solving import solve
+
+T = TypeVar("T")
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -40,16 +45,12 @@ app = typer.Typer(
 @contextlib.contextmanager
 def _notices() -> Iterator[None]:
     """Print what the readers say about a file, each thing once."""
-    logger, handler, said = (
-        logging.getLogger("jaxdp"),
-        logging.StreamHandler(sys.stderr),
-        set[str](),
-    )
+    logger, handler = logging.getLogger("jaxdp"), logging.StreamHandler(sys.stderr)
+    times_said = Counter[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
-        count = len(said)
-        said.add(record.getMessage())
-        return len(said) > count
+        times_said[record.getMessage()] += 1
+        return times_said[record.getMessage()] == 1
 
     handler.addFilter(is_new)
     level = logger.level
@@ -66,7 +67,7 @@ def _notices() -> Iterator[None]:
 def _running(float32: bool) -> Iterator[None]:
     """Set the precision, and turn what users can put right into one line and an exit status."""
 
-    def stop(message: Any, status: int) -> typer.Exit:
+    def stop(message: object, status: int) -> typer.Exit:
         print(f"jaxdp: {in_one_line(message)}", file=sys.stderr)
         return typer.Exit(status)
 
@@ -83,95 +84,41 @@ def _running(float32: bool) -> Iterator[None]:
         place = f": {error.filename}" if error.filename else ""
         raise stop(f"{error.strerror or error}{place}", BAD_INPUT) from None
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+        code = getattr(error, "error_code_string", None)
+        if not isinstance(error, MemoryError) and code != "RESOURCE_EXHAUSTED":
             raise
         raise stop("out of memory; use a smaller model, or fewer scenarios", FAILED) from None
     except KeyboardInterrupt:
-        raise stop(
-            "interrupted; a sweep with a store resumes when it is run again", INTERRUPTED
-        ) from None
+        message = "interrupted; a sweep with a store resumes when it is run again"
+        raise stop(message, INTERRUPTED) from None
 
 
-def _question(
-    name: options.ProblemName,
-    set_: options.Settings = None,
-    discount: options.Discount = None,
-    start: options.Start = None,
-    method: options.Method = "default",
-    tol: options.Tol = None,
-    temperature: options.Temperature = None,
-    horizon: options.Horizon = None,
-    average: options.Average = False,
-    cells: options.Cells = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    terminal: options.Terminal = None,
-    rewards: options.Rewards = None,
-    normalize: options.Normalize = False,
-) -> Question:
-    files = FileOptions(cells, sheet, encoding, tuple(terminal or ()), rewards, normalize)
-    problem = find_problem(name, files)
-    texts = [*(set_ or []), *([] if discount is None else [f"discount={discount}"])]
-    solver = settings.Solver(method, tol, temperature, horizon, average, problem.averaged)
-    fixed = settings.read_settings(texts, problem.build, files)
-    values = (text.partition("=")[2].strip() for text in texts)
-    sources = (*problem.sources, *(Path(value) for value in values if names_a_table(value)))
-    return Question(name, problem, fixed, solver, start, files, sources)
+def _options_of(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """The parameters that are annotated for Typer."""
+    parameters = inspect.signature(function).parameters.items()
+    return {name: x for name, x in parameters if get_origin(x.annotation) is Annotated}
 
 
-def _command(function: Callable[..., None]) -> Callable[..., None]:
-    """Make `function(question, ...)` a command, with `_question`'s options before its own."""
-    shared = inspect.signature(_question).parameters
-    own = list(inspect.signature(function).parameters.values())[1:]
+def _add_command(function: Callable[..., None]) -> None:
+    """Make `function(question, ...)` a command, with the shared options before its own."""
 
-    def command(float32: options.Float32 = False, **given: Any) -> None:
+    def command(
+        float32: Annotated[bool, Option("--float32", help="Compute in single precision.")] = False,
+        **given: object,
+    ) -> None:
+        def call(target: Callable[..., T], *arguments: object) -> T:
+            return target(*arguments, **{name: given[name] for name in _options_of(target)})
+
         with _running(float32):
-            question = _question(**{name: given.pop(name) for name in shared})
-            named = [given.get(key) for key in ("scenarios", "baseline", "initial_policy")]
-            check_outputs(
-                given["out"],
-                given["picture"],
-                [*question.sources, *named],
-                function.__name__ == "sweep",
-            )
-            function(question, **given)
+            call(function, call(Question, call(Solver), call(FileOptions)))
 
-    precision = inspect.signature(command).parameters["float32"]
-    parameters = [x.replace(kind=x.KEYWORD_ONLY) for x in (*shared.values(), precision, *own)]
-    vars(command)["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {x.name: x.annotation for x in parameters}
-    return app.command(function.__name__, help=function.__doc__)(command)
+    sources: list[Callable[..., object]] = [Question, Solver, FileOptions, command, function]
+    options = [x.replace(kind=x.KEYWORD_ONLY) for f in sources for x in _options_of(f).values()]
+    vars(command)["__signature__"] = inspect.Signature(options)
+    command.__annotations__ = {x.name: x.annotation for x in options}
+    app.command(function.__name__, help=function.__doc__)(command)
 
 
-@_command
-def solve(
-    question: Question,
-    baseline: options.Baseline = None,
-    uniform: Annotated[
-        bool, Option("--uniform", help="Evaluate the policy that picks at random.")
-    ] = False,
-    initial_policy: Annotated[
-        str | None, Option(metavar="ACTION|FILE", help="The policy to start improving from.")
-    ] = None,
-    show: Annotated[
-        str | None, Option(metavar="STEPS", help="Print these iterates, as in 1,2,10; or all.")
-    ] = None,
-    out: Annotated[Path | None, Option(help="Save the policy: .csv, .tsv or .xlsx.")] = None,
-    picture: options.Picture = None,
-) -> None:
-    """Solve one model, and print its policy, values and error bound."""
-    run_solve(
-        question,
-        uniform=uniform,
-        show=show,
-        initial_policy=initial_policy,
-        baseline=baseline,
-        out=out,
-        picture=picture,
-    )
-
-
-@_command
 def sweep(
     question: Question,
     grid: Annotated[
@@ -184,52 +131,25 @@ def sweep(
     static: Annotated[
         list[str] | None, Option(metavar="NAME", help="A size of your own function; repeatable.")
     ] = None,
-    baseline: options.Baseline = None,
+    baseline: BaselineFile = None,
     out: Annotated[
         Path | None, Option(help=".csv, .tsv, .xlsx or .zarr; by default, print.")
     ] = None,
-    picture: options.Picture = None,
+    picture: PictureFile = None,
     store: Annotated[Path | None, Option(help="Keep finished chunks in this Zarr store.")] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
 ) -> None:
     """Solve a model for many parameter values, and write a row for each."""
-    # pandas and xarray load slowly, and `solve` does not need them.
-    from jaxdp.cli.sweeping import read_shard, run_sweep
+    # pandas and xarray load slowly, and most commands do not need them.
+    from jaxdp.cli.sweeping import run_sweep
 
-    all_solved = run_sweep(
-        question,
-        grid=settings.read_ranges(grid or [], question.problem.build),
-        scenarios=scenarios,
-        static=static or [],
-        baseline=baseline,
-        out=out,
-        picture=picture,
-        store=store,
-        shard=read_shard(shard),
-    )
-    if not all_solved:
+    axes, share = read_ranges(grid or [], question.build), read_shard(shard)
+    if not run_sweep(question, axes, scenarios, static or [], baseline, out, picture, store, share):
         raise typer.Exit(FAILED)
 
 
-@_command
-def breakpoints(
-    question: Question,
-    along: Annotated[str, Option(metavar="NAME=LOW:HIGH", help="The parameter, and its range.")],
-    out: options.Table = None,
-    picture: options.Picture = None,
-) -> None:
-    """Find the values of one parameter at which the best policy changes."""
-    from jaxdp.cli.breakpoints import run_breakpoints
-
-    run_breakpoints(question, settings.read_range(along, question.problem.build), out, picture)
-
-
-@_command
-def sensitivity(
-    question: Question, out: options.Table = None, picture: options.Picture = None
-) -> None:
-    """Rank the parameters by their effect on the value of the start."""
-    run_sensitivity(question, out, picture)
+for function in (solve, sweep, breakpoints, sensitivity):
+    _add_command(function)
 
 
 @app.command()
@@ -243,9 +163,9 @@ def problems(
 
 def main() -> None:
     """The program. Unlike the library, it keeps compiled code in the user's cache folder."""
-    # Collecting a model script's globals can close an open file before its buffer is written.
+    # At exit, Python may close a file that a model's script left open without flushing it.
     atexit.register(flush_open_files)
-    # Tables and traces make millions of objects and few cycles; looking for those takes seconds.
+    # Tables and traces make millions of objects and few cycles, so garbage is collected seldom.
     gc.freeze()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

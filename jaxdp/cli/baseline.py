@@ -1,41 +1,60 @@
 """What a policy that is in use loses against the best one."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
+from typer import Option
 
 import jaxdp
 from jaxdp import MDP, Solution
+from jaxdp.backend.shapes import AnyArray, Scalar
 from jaxdp.cli.settings import Solver
+from jaxdp.cli.wording import State
 from jaxdp.solver.solution import first_step
 
+BaselineFile = Annotated[
+    Path | None, Option(help="A policy to compare with: saved by solve --out, or a matrix.")
+]
+#: Action indices that were read from a file, or one index for every state.
+GivenPolicy = Int[np.ndarray, "*space"] | int
 
-def worth(mdp: MDP, solution: Solution) -> Array:
-    """What was optimised, from each state."""
+
+def objective(mdp: MDP, solution: Solution) -> Float[Array, "*space"]:
+    """What was optimised, from each state: the gain, or else the value."""
     if solution.gain is not None:
         return jnp.broadcast_to(solution.gain, mdp.shape)
     return first_step(mdp, solution.values)
 
 
-def has_long_run(mdp: MDP, solution: Solution) -> bool:
-    """Whether the process goes on for ever, so that figures a step make sense."""
+def long_run_averages(mdp: MDP, solution: Solution, start: State) -> dict[str, Scalar]:
+    """The reward and the metrics a step; nothing if episodes or the horizon end."""
     endless = mdp.facts.episodic is None or solution.gain is not None
-    return endless and solution.values.shape == mdp.shape
+    if endless and solution.values.shape == mdp.shape:
+        return jaxdp.long_run(mdp, solution, start)
+    return {}
 
 
-def compare(
-    mdp: MDP, solution: Solution, solver: Solver, policy: Any, start: Any, daily: Array | None
-) -> dict[str, Array]:
-    """The baseline's losses: `[*shape]` in all, and a step; and the states where it differs.
+def baseline_losses(
+    mdp: MDP,
+    solution: Solution,
+    solver: Solver,
+    policy: GivenPolicy,
+    start: State,
+    averages: dict[str, Scalar],
+) -> dict[str, AnyArray]:
+    """The policy's loss from each state, its loss a step, and the states in which it differs.
 
-    `daily` is the solution's reward a step from `start`, if it has a long run.
+    `averages` is the solution's `long_run_averages`. Without them there is no loss a step.
     """
-    # The two bounds can leave a difference just below 0.
-    losses = (worth(mdp, solution) - worth(mdp, solver(mdp.under(policy)))).clip(0)
-    figures = {"baseline_loss": losses}
-    if daily is not None:
-        own = jaxdp.long_run(mdp.for_solving(), policy, start)["reward"]
-        figures["baseline_loss_per_step"] = daily - own
+    # The two error bounds can leave a difference just below 0.
+    loss = (objective(mdp, solution) - objective(mdp, solver(mdp.under(policy)))).clip(0)
+    figures: dict[str, AnyArray] = {"baseline_loss": loss}
+    if averages:
+        own = jaxdp.long_run(mdp.for_solving(), policy, start)
+        figures["baseline_loss_per_step"] = averages["reward"] - own["reward"]
     differs = (first_step(mdp, solution.policy) != policy) & ~mdp.terminal.reshape(mdp.shape)
     return figures | {"baseline_states_differing": differs.sum()}

@@ -9,12 +9,15 @@ import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from typer import Option
 
 from jaxdp import io, problems
+from jaxdp.backend.shapes import Number
 from jaxdp.cli import wording
+from jaxdp.cli.wording import State
 from jaxdp.io.cells import find_label
 from jaxdp.io.sheets import READABLE_SUFFIXES, WORKBOOK_SUFFIXES
 from jaxdp.io.transitions import read_table_model
@@ -23,21 +26,26 @@ from jaxdp.model import MDP
 from jaxdp.model.names import find_name, unknown_name
 from jaxdp.problems.gridworld import is_grid, walls_of
 
+#: A function from keywords to a model.
+Builder = Callable[..., MDP]
+
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    build: Callable[..., MDP]
-    #: Where an episode starts, as indices; by default in the first state.
-    start: Callable[[MDP], tuple[int, ...]] = lambda mdp: (0,) * len(mdp.shape)
+    """An entry of the catalogue: all that the commands know about a problem."""
+
+    build: Builder
+    #: Where an episode starts; by default in the first state.
+    start: Callable[[MDP], State] = lambda mdp: (0,) * len(mdp.shape)
     #: The files that it was read from.
     sources: tuple[Path, ...] = ()
     #: Whether, without a discount, the average reward is meant.
     averaged: bool = True
     #: Whether its rewards are minus the costs that the user gave, and are to be shown as those.
     costs: bool = False
-    terms: wording.Terms = wording.PLAIN
+    terms: wording.Terms = dataclasses.field(default_factory=wording.Terms)
 
-    def start_of(self, mdp: MDP, given: str | None) -> tuple[int, ...]:
+    def start_of(self, mdp: MDP, given: str | None) -> State:
         """The state that `--start` names, or the problem's own."""
         if given is None:
             return self.start(mdp)
@@ -47,19 +55,16 @@ class Problem:
         return start
 
 
-def _find_state(mdp: MDP, text: str) -> tuple[int, ...]:
+def _find_state(mdp: MDP, text: str) -> State:
     """From a label for each axis, with commas between. A label may itself hold commas."""
     axes, errors = list(mdp.states.values()), []
-    for typed in dict.fromkeys(
-        [text, text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text]
-    ):
+    in_brackets = text[:1] + text[-1:] in ("()", "[]")
+    for typed in [text, text[1:-1]] if in_brackets else [text]:
         parts, found = typed.split(","), set()
         for cuts in itertools.combinations(range(1, len(parts)), len(axes) - 1):
             labels = [",".join(parts[i:j]) for i, j in itertools.pairwise((0, *cuts, len(parts)))]
             # Among numbers, a comma always separates: 1,5 is not 1.5.
-            if any(
-                "," in x and axis.dtype.kind != "U" for axis, x in zip(axes, labels, strict=True)
-            ):
+            if any("," in label for i, label in enumerate(labels) if axes[i].dtype.kind != "U"):
                 continue
             try:
                 found.add(tuple(map(find_label, axes, map(str.strip, labels))))
@@ -78,14 +83,24 @@ def _find_state(mdp: MDP, text: str) -> tuple[int, ...]:
 class FileOptions:
     """The options that say how to read files."""
 
-    cells: Path | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    terminal: tuple[str, ...] = ()
-    rewards: Path | None = None
-    normalize: bool = False
+    cells: Annotated[Path | None, Option(help="The map of the problem gridworld.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The worksheet to read.")] = None
+    encoding: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of text files that are not Unicode, such as cp1252."),
+    ] = None
+    terminal: Annotated[
+        list[str] | None, Option(metavar="STATE", help="A table's state that ends it; repeatable.")
+    ] = None
+    rewards: Annotated[
+        Path | None, Option(help="A table's rewards, if they have their own file.")
+    ] = None
+    normalize: Annotated[
+        bool,
+        Option("--normalize", help="Scale a table's probabilities so that each row sums to 1."),
+    ] = False
 
-    def reading(self, path: Path) -> dict[str, Any]:
+    def reading(self, path: Path) -> dict[str, str | None]:
         """A reader's keywords for a further file, which need not have the sheet that is named."""
         has_sheet = path.suffix.lower() in WORKBOOK_SUFFIXES and self.sheet in sheet_names(path)
         return {"sheet": self.sheet if has_sheet else None, "encoding": self.encoding}
@@ -128,7 +143,7 @@ def find_problem(name: str, files: FileOptions) -> Problem:
 def _from_grid(path: Path, files: FileOptions) -> Problem:
     grid = io.read_grid(path, sheet=files.sheet, encoding=files.encoding)
 
-    def gridworld(step_reward: Any = 0.0, slip: Any = 0.0, discount: Any = 1.0) -> MDP:
+    def gridworld(step_reward: Number = 0.0, slip: Number = 0.0, discount: Number = 1.0) -> MDP:
         return grid.model(step_reward, slip, discount)
 
     # Where no cell pays the step reward, it is no parameter.
@@ -138,7 +153,7 @@ def _from_grid(path: Path, files: FileOptions) -> Problem:
 
 
 def _from_script(path: Path, name: str) -> Problem:
-    # The collection at exit, which `main` skips, is what closes a file that a script leaves open.
+    # `main` skips the garbage collection at exit, but that closes the files a script leaves open.
     atexit.unregister(gc.freeze)
     sys.path.insert(0, str(path.resolve().parent))
     try:
@@ -154,16 +169,16 @@ def _from_script(path: Path, name: str) -> Problem:
 def _from_table(path: Path, files: FileOptions) -> Problem:
     mdp, costs = read_table_model(
         path,
-        terminal=files.terminal,
+        terminal=files.terminal or (),
         rewards=files.rewards,
         normalize=files.normalize,
         sheet=files.sheet,
         encoding=files.encoding,
     )
-    # Among numbered states, the first is often the end.
+    # The first state that is not terminal; among numbered states, 0 often is terminal.
     start = (int(np.argmin(np.asarray(mdp.terminal))),)
 
-    def table(discount: Any = None) -> MDP:
+    def table(discount: Number | None = None) -> MDP:
         return mdp.replace(discount=discount)
 
     sources = (path,) if files.rewards is None else (path, files.rewards)

@@ -3,11 +3,9 @@
 import inspect
 import re
 import textwrap
-from collections.abc import Callable
-from typing import Any
 
-from jaxdp import MDP, problems
-from jaxdp.cli.catalogue import BUILT_IN
+from jaxdp import problems
+from jaxdp.cli.catalogue import BUILT_IN, Builder
 from jaxdp.model.names import defaults_of, find_name, unknown_name
 
 _WIDTH = 100
@@ -15,9 +13,8 @@ _WIDTH = 100
 
 def list_problems() -> str:
     entries = [
-        f"{name}\n  {' '.join(_sections(problem.build)[0][0].split())}\n  "
-        + " ".join(_setting(*item) for item in defaults_of(problem.build).items())
-        for name, problem in BUILT_IN.items()
+        f"{name}\n  {_paragraphs(entry.build)[0]}\n  {' '.join(_defaults(entry.build).values())}"
+        for name, entry in BUILT_IN.items()
     ]
     return "\n\n".join([*entries, "jaxdp problems NAME says what each parameter means."])
 
@@ -27,35 +24,30 @@ def describe_problem(typed: str) -> str:
     builders["gridworld"] = problems.gridworld
     if (name := find_name(typed, builders)) is None:
         raise unknown_name("problem", typed, builders)
-    paragraphs, sections = _sections(builders[name])
-    defaults = defaults_of(builders[name])
-    lines = [textwrap.fill(" ".join(text.split()), _WIDTH) + "\n" for text in paragraphs]
-    for title, entries in sections.items():
-        lines.append("Parameters, with their defaults" if title == "Args" else title)
-        for key, meaning in entries.items():
-            lines.append(f"  {_setting(key, defaults[key]) if title == 'Args' else key}")
-            lines.append(textwrap.indent(textwrap.fill(meaning, _WIDTH - 6), " " * 6))
-        lines.append("")
-    return "\n".join(lines).rstrip()
+    build = builders[name]
+    blocks = [textwrap.fill(text, _WIDTH) for text in _paragraphs(build)]
+    parameters = {_defaults(build)[key]: text for key, text in section(build, "Args").items()}
+    lists = {"Parameters, with their defaults": parameters, "Metrics": section(build, "Metrics")}
+    wrapper = textwrap.TextWrapper(_WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    for title, entries in lists.items():
+        if lines := [f"  {key}\n{wrapper.fill(text)}" for key, text in entries.items()]:
+            blocks.append("\n".join([title, *lines]))
+    return "\n\n".join(blocks)
 
 
-def metric_meanings(build: Callable[..., MDP]) -> dict[str, str]:
-    return _sections(build)[1].get("Metrics", {})
+def _defaults(build: Builder) -> dict[str, str]:
+    """Each parameter's default, as `--set` would give it."""
+    return {name: f"{name}={x}".replace(" ", "") for name, x in defaults_of(build).items()}
 
 
-def _setting(name: str, default: Any) -> str:
-    return f"{name}={default}".replace(" ", "")
+def _paragraphs(build: Builder) -> list[str]:
+    """The docstring up to its first section, with each paragraph on one line."""
+    prose = re.split(r"\n\n\w+:\n", inspect.getdoc(build) or "")[0]
+    return [" ".join(text.split()) for text in prose.split("\n\n")]
 
 
-def _sections(build: Callable[..., MDP]) -> tuple[list[str], dict[str, dict[str, str]]]:
-    """A docstring's paragraphs, and the entries of its sections such as `Args:`."""
-    paragraphs, sections = [], {}
-    for block in (inspect.getdoc(build) or "").split("\n\n"):
-        if match := re.fullmatch(r"(\w+):\n(.*)", block, re.DOTALL):
-            entries = re.findall(
-                r"^(\w+): (.*(?:\n +.*)*)", textwrap.dedent(match[2]), re.MULTILINE
-            )
-            sections[match[1]] = {key: " ".join(text.split()) for key, text in entries}
-        else:
-            paragraphs.append(block)
-    return paragraphs, sections
+def section(build: Builder, title: str) -> dict[str, str]:
+    """The entries of a docstring's section, such as `Args`, each on one line."""
+    body = f"\n\n{inspect.getdoc(build)}".partition(f"\n\n{title}:\n")[2].split("\n\n")[0]
+    entries = re.findall(r"^(\w+): (.*(?:\n +.*)*)", textwrap.dedent(body), re.MULTILINE)
+    return {key: " ".join(text.split()) for key, text in entries}

@@ -1,87 +1,117 @@
-"""Where answers go: checking the files first, and giving a table with what its columns mean."""
+"""Where answers go: tables with what their columns mean, and pictures."""
 
+import contextlib
 import importlib.metadata
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated
 
+from typer import Option
+
+import jaxdp
 from jaxdp.backend.arrays import working_dtype
-from jaxdp.cli.pictures import PICTURE_SUFFIXES
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import aligned
-from jaxdp.cli.wording import shown
-from jaxdp.io.sheets import TABLE_SUFFIXES, check_output, write_csv, write_table
+from jaxdp.cli.wording import note, shown
+from jaxdp.io.sheets import TABLE_SUFFIXES, check_output, replacing, write_csv, write_table
 from jaxdp.model.names import defaults_of
+
+#: Columns by their headers.
+Table = dict[str, list[object]]
+TableFile = Annotated[Path | None, Option("--out", help=".csv, .tsv or .xlsx; by default, print.")]
+PictureFile = Annotated[
+    Path | None, Option("--plot", help="Draw to a .png, .svg, .pdf or .jpg file.")
+]
 
 #: A terminal is shown a longer table as CSV.
 _ALIGNED_ROWS = 60
-
-
-class Answers(NamedTuple):
-    columns: dict[str, list[Any]]
-    #: What the columns that need it mean.
-    meanings: dict[str, str]
-    start: str
-    #: The parameters that are not fixed.
-    varied: list[str]
+#: A workbook's About sheet shows this many characters of a parameter.
+_LONGEST_VALUE = 1000
+_DOTS_PER_INCH = 130
 
 
 def check_outputs(
-    out: Path | None, picture: Path | None, inputs: Iterable[Path | str | None], to_store: bool
+    out: Path | None, picture: Path | None, *inputs: Path | str | None, allow_zarr: bool = False
 ) -> None:
     """Refuse now what could not be written later, or would replace an input."""
     read = [Path(path) for path in inputs if path and Path(path).exists()]
-    tables = (*TABLE_SUFFIXES, ".zarr") if to_store else TABLE_SUFFIXES
-    for path, suffixes in ((out, tables), (picture, PICTURE_SUFFIXES)):
+    tables = (*TABLE_SUFFIXES, ".zarr") if allow_zarr else TABLE_SUFFIXES
+    for path, suffixes in ((out, tables), (picture, (".png", ".svg", ".pdf", ".jpg"))):
         if path is not None:
             check_output(path, suffixes)
             if path.exists() and any(map(path.samefile, read)):
                 raise ValueError(f"{path} is also an input; choose another name for the output")
 
 
-def give(question: Question, answers: Answers, out: Path | None) -> None:
-    """To the file or to standard output. Its explanation goes to standard error."""
-    table = answers.columns
-    if out is not None:
-        write_table(out, table, about=_about(question, answers))
-    elif sys.stdout.isatty() and len(next(iter(table.values()))) <= _ALIGNED_ROWS:
+def give_table(
+    question: Question,
+    out: Path | None,
+    table: Table,
+    meanings: dict[str, str],
+    start: str,
+    varied: Sequence[str] = (),
+) -> None:
+    """Write the table to `out` or to standard output, and explain it on standard error.
+
+    Args:
+        out: If it is a Zarr store, the sweep has written it already.
+        meanings: What the columns mean, by their headers.
+        start: The state that the figures are for, in words.
+        varied: The parameters that are not fixed.
+    """
+    if out is None and sys.stdout.isatty() and max(map(len, table.values())) <= _ALIGNED_ROWS:
         print(aligned([list(table), *zip(*table.values(), strict=True)]), end="\n\n")
-    else:
+    elif out is None:
         write_csv(sys.stdout, table)
-    explain(answers)
-
-
-def explain(answers: Answers) -> None:
+    elif out.suffix.lower() != ".zarr":
+        legend = [(), ("Column", "Meaning"), *meanings.items()]
+        write_table(out, table, about=[*_about(question, start, varied), *legend])
     sys.stdout.flush()
-    for name, meaning in {"start": answers.start, **answers.meanings}.items():
-        print(f"{shown(name)}: {shown(meaning)}", file=sys.stderr)
+    for name, meaning in {"start": start, **meanings}.items():
+        note(f"{shown(name)}: {shown(meaning)}")
 
 
-def _about(question: Question, answers: Answers) -> list[list[Any]]:
+def _about(question: Question, start: str, varied: Sequence[str]) -> list[tuple[object, ...]]:
     """A workbook's record of what was solved."""
-    build, solver = question.problem.build, question.solver
-    parameters = {
-        k: x for k, x in (defaults_of(build) | question.fixed).items() if k not in answers.varied
-    }
-    for name in {key.partition("[")[0] for key in answers.varied} & parameters.keys():
-        parameters[name] = f"{_text(parameters[name])}, but for the entries that are varied"
-    options = {"horizon": solver.horizon, "temperature": solver.temperature, "tol": solver.tol}
+    solver, parameters = question.solver, defaults_of(question.build) | question.fixed
+    fixed = {name: _cell(value) for name, value in parameters.items() if name not in varied}
+    for name in {key.partition("[")[0] for key in varied} & fixed.keys():
+        fixed[name] = f"{fixed[name]}, but for the entries that are varied"
+    options = {"Horizon": solver.horizon, "Temperature": solver.temperature, "Tol": solver.tol}
     return [
-        ["Problem", question.name],
-        *(["Read from", str(path)] for path in question.sources),
-        ["Start", answers.start],
-        ["Varied", ", ".join(answers.varied)],
-        *([name.capitalize(), x] for name, x in options.items() if x is not None),
-        ["Solved by", f"jaxdp {importlib.metadata.version('jaxdp')}, in {working_dtype()}"],
-        [],
-        ["Fixed parameter", "Value"],
-        *([name, x if isinstance(x, int | float) else _text(x)] for name, x in parameters.items()),
-        [],
-        ["Column", "Meaning"],
-        *map(list, answers.meanings.items()),
+        ("Problem", question.name),
+        *(("Read from", str(path)) for path in question.sources),
+        ("Start", start),
+        ("Varied", ", ".join(varied)),
+        *((name, value) for name, value in options.items() if value is not None),
+        ("Solved by", f"jaxdp {importlib.metadata.version('jaxdp')}, in {working_dtype()}"),
+        (),
+        ("Fixed parameter", "Value"),
+        *fixed.items(),
     ]
 
 
-def _text(value: Any) -> str:
-    return "none" if value is None else str(value)[:1000]
+def _cell(value: object) -> float | str:
+    if isinstance(value, int | float):
+        return value
+    return "none" if value is None else str(value)[:_LONGEST_VALUE]
+
+
+@contextlib.contextmanager
+def saving_picture(path: Path) -> Iterator[None]:
+    """Save the new figure that the body draws. No window is opened."""
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", jaxdp.plot.MissingFontWarning)
+        yield
+    for warning in caught:
+        note(f"Warning: {warning.message}")
+    try:
+        with replacing(path) as draft:
+            plt.gcf().savefig(draft, dpi=_DOTS_PER_INCH)
+    finally:
+        plt.close()

@@ -1,37 +1,55 @@
 """What every command is asked about: a problem, its fixed parameters, a criterion and a start."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import jax
 import numpy as np
+from jaxtyping import Int
+from typer import Argument, Option
 
 from jaxdp import MDP
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.batch.keywords import keywords_for
-from jaxdp.cli.catalogue import FileOptions, Problem
-from jaxdp.cli.settings import Solver
-from jaxdp.cli.wording import Legend
+from jaxdp.cli.catalogue import BUILT_IN, FileOptions, find_problem, names_a_table
+from jaxdp.cli.settings import Solver, read_settings
+from jaxdp.cli.wording import Legend, State
 from jaxdp.io import read_policy
 
+_PROBLEMS = f"{', '.join(BUILT_IN)}, gridworld, FILE.py:FUNCTION, or a table of transitions."
 
-@dataclasses.dataclass(frozen=True)
+
 class Question:
-    #: As it was typed.
-    name: str
-    problem: Problem
-    fixed: dict[str, Any]
-    solver: Solver
-    #: The text of `--start`.
-    start: str | None
-    files: FileOptions
-    #: The files that the problem and its fixed parameters were read from.
-    sources: tuple[Path, ...]
+    """The options that all commands share, once they are read."""
 
-    def model(self, changes: dict[str, Any] | None = None) -> MDP:
-        build = self.problem.build
-        mdp = build(**keywords_for(build, self.fixed | (changes or {})))
+    def __init__(
+        self,
+        solver: Solver,
+        files: FileOptions,
+        name: Annotated[str, Argument(metavar="PROBLEM", help=_PROBLEMS, show_default=False)],
+        settings: Annotated[
+            list[str] | None,
+            Option("--set", metavar="NAME=VALUE", help="Fix a parameter; repeatable."),
+        ] = None,
+        discount: Annotated[float | None, Option(help="The same as --set discount=...")] = None,
+        start: Annotated[
+            str | None, Option(metavar="STATE", help="The first state's labels, as in 10,10.")
+        ] = None,
+    ) -> None:
+        self.name, self.start, self.files = name, start, files
+        self.problem = find_problem(name, files)
+        self.build = self.problem.build
+        self.solver = dataclasses.replace(solver, average_if_no_discount=self.problem.averaged)
+        texts = [*(settings or []), *([] if discount is None else [f"discount={discount}"])]
+        self.fixed = read_settings(texts, self.build, files)
+        values = (text.partition("=")[2].strip() for text in texts)
+        #: The files that the problem and its fixed parameters were read from.
+        self.sources = [*self.problem.sources, *map(Path, filter(names_a_table, values))]
+
+    def model(self, changes: Mapping[str, object] | None = None) -> MDP:
+        mdp = self.build(**keywords_for(self.build, {**self.fixed, **(changes or {})}))
         if not isinstance(mdp, MDP):
             raise ValueError(f"the function must return a jaxdp.MDP, not {type(mdp).__name__}")
         return mdp
@@ -48,10 +66,10 @@ class Question:
                 "index, compute with it by jax.numpy, not by NumPy or if"
             ) from error
 
-    def start_in(self, mdp: MDP) -> tuple[int, ...]:
+    def start_in(self, mdp: MDP) -> State:
         return self.problem.start_of(mdp, self.start)
 
-    def policy_from(self, path: Path, mdp: MDP) -> np.ndarray:
+    def policy_from(self, path: Path, mdp: MDP) -> Int[np.ndarray, "*space"]:
         return read_policy(path, mdp, **self.files.reading(path))
 
     def legend(self, average: bool) -> Legend:

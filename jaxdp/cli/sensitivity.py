@@ -1,96 +1,87 @@
 """`jaxdp sensitivity`: which parameters matter most, from the gradient of the start's value."""
 
-import dataclasses
 import numbers
-import sys
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
+import jaxdp
 from jaxdp.backend.interruption import interruptibly
+from jaxdp.backend.shapes import Scalar
 from jaxdp.batch.keywords import declared_static, derived_sizes, keywords_for
 from jaxdp.cli import outputs
-from jaxdp.cli.baseline import worth
-from jaxdp.cli.pictures import save_picture
+from jaxdp.cli.baseline import objective
 from jaxdp.cli.question import Question
-from jaxdp.cli.wording import named_state, state_labels
+from jaxdp.cli.wording import named_state, note
 from jaxdp.model.names import defaults_of
 
 
-def run_sensitivity(question: Question, out: Path | None, picture: Path | None) -> None:
-    mdp, build = question.model(), question.problem.build
-    start, keywords = question.start_in(mdp), keywords_for(build, question.fixed)
+def sensitivity(
+    question: Question, out: outputs.TableFile = None, picture: outputs.PictureFile = None
+) -> None:
+    """Rank the parameters by their effect on the value of the start."""
+    outputs.check_outputs(out, picture, *question.sources)
+    mdp = question.model()
+    start, legend = question.start_in(mdp), question.legend(question.solver.is_average(mdp))
     # Sizes that follow from the parameters cannot follow them once those are traced.
-    sizes = derived_sizes(build, keywords, {})
-    question = dataclasses.replace(question, fixed=keywords | sizes)
+    question.fixed = keywords_for(question.build, question.fixed)
+    question.fixed |= derived_sizes(question.build, question.fixed, {})
     parameters = _real_parameters(question)
-    if not parameters:
-        raise ValueError("this problem has no parameter that is a real number")
-    legend = question.legend(question.solver.is_average(mdp))
 
-    def value(parameters: dict[str, Array]) -> Array:
+    def start_value(parameters: dict[str, Scalar]) -> Scalar:
         model = question.model(parameters)
-        return legend.sign * worth(model, question.solver(model))[start]
+        return legend.sign * objective(model, question.solver(model))[start]
 
-    run = jax.jit(jax.value_and_grad(value))
-    found, slopes = interruptibly(lambda: jax.device_get(run(parameters)))
-    if np.isnan(found):
+    run = jax.jit(jax.value_and_grad(start_value))
+    value, gradient = interruptibly(lambda: jax.device_get(run(parameters)))
+    if np.isnan(value):
         question.solver(mdp)  # Raises, with the cause.
-    rows = [
-        (name, x, float(slopes[name]) + 0.0, _elasticity(x, float(slopes[name]), float(found)))
-        for name, x in parameters.items()
-    ]
-    rows.sort(key=lambda row: (-np.nan_to_num(abs(row[3])), -np.nan_to_num(abs(row[2]))))
-    headers = "parameter", "setting", "derivative", "elasticity"
-    table = {
-        header: list(column)
-        for header, column in zip(headers, zip(*rows, strict=True), strict=True)
-    }
+    # Adding 0 turns -0 into 0.
+    slope = {name: float(gradient[name]) + 0.0 for name in parameters}
+    size = abs(float(value)) or np.nan
+    elasticity = {name: parameters[name] * slope[name] / size + 0.0 for name in parameters}
+    names = sorted(slope, key=lambda x: tuple(-np.nan_to_num(np.abs([elasticity[x], slope[x]]))))
 
+    columns = {"setting": parameters, "derivative": slope, "elasticity": elasticity}
+    table: outputs.Table = {"parameter": list(names)}
+    table |= {header: [column[name] for name in names] for header, column in columns.items()}
     meanings = {
-        "start_value": f"{found:.10g}: from the start, {legend.value}",
+        "start_value": f"{value:.10g}: from the start, {legend.value}",
         "derivative": "the change in start_value for each unit that the parameter rises",
         "elasticity": "the change in start_value, in percent of its size, if the parameter grows "
         "by 1 percent. Both hold for small changes",
     }
-    where = named_state(mdp.states, state_labels(mdp, start))
-    outputs.give(question, outputs.Answers(table, meanings, where, []), out)
-    if missing := [name for name, _, slope, _ in rows if not np.isfinite(slope)]:
-        print(f"No derivative was found for {', '.join(missing)}.", file=sys.stderr)
-    if flat := [name for name, _, slope, _ in rows if slope == 0]:
-        print(
+    outputs.give_table(question, out, table, meanings, named_state(mdp.states, start))
+    if missing := [name for name in names if not np.isfinite(slope[name])]:
+        note(f"No derivative was found for {', '.join(missing)}.")
+    if flat := [name for name in names if slope[name] == 0]:
+        note(
             f"A derivative of 0, as for {', '.join(flat)}, may belong to a threshold that acts "
-            "in whole steps; jaxdp sweep shows its effect.",
-            file=sys.stderr,
+            "in whole steps; jaxdp sweep shows its effect."
         )
     if picture:
-        ranked = {name: elasticity for name, *_, elasticity in rows if np.isfinite(elasticity)}
-        save_picture(picture, lambda plot: plot.elasticities(ranked))
-
-
-def _elasticity(setting: float, slope: float, value: float) -> float:
-    return setting * slope / abs(value) + 0.0 if value else np.nan
+        with outputs.saving_picture(picture):
+            jaxdp.plot.elasticities({x: elasticity[x] for x in names if np.isfinite(elasticity[x])})
 
 
 def _real_parameters(question: Question) -> dict[str, float]:
     """Each number or entry, such as `requests[0]`, with which the model can be traced."""
-    build, found = question.problem.build, dict[str, float]()
-    for name, value in (defaults_of(build) | question.fixed).items():
-        entries = {} if name in (declared_static(build) or ()) else dict(_entries(name, value))
+    sizes, found = declared_static(question.build) or (), dict[str, float]()
+    for name, value in (defaults_of(question.build) | question.fixed).items():
+        entries = {} if name in sizes else _real_entries(name, value)
         try:
             question.check_traceable(list(entries))
             found |= entries
         except ValueError as error:
-            print(f"{name} is left out: {error}.", file=sys.stderr)
+            note(f"{name} is left out: {error}.")
+    if not found:
+        raise ValueError("this problem has no parameter that is a real number")
     return found
 
 
-def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
-    listed = isinstance(value, list | tuple) or np.ndim(value) == 1
-    for key, x in [(f"{name}[{i}]", x) for i, x in enumerate(value)] if listed else [(name, value)]:
-        if isinstance(x, numbers.Real) and not isinstance(x, bool):
-            yield key, float(x)
+def _real_entries(name: str, value: object) -> dict[str, float]:
+    entries = {name: value}
+    if np.iterable(value) and not isinstance(value, dict | set):
+        entries = {f"{name}[{i}]": x for i, x in enumerate(value)}
+    reals = ((key, x) for key, x in entries.items() if isinstance(x, numbers.Real))
+    return {key: float(x) for key, x in reals if not isinstance(x, bool)}

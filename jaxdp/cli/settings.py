@@ -1,20 +1,27 @@
-"""The syntax of `--set` and `--grid`, and the choice of solver."""
+"""The syntax of the options' values, and the choice of solver."""
 
 import dataclasses
-import functools
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, TypeVar
 
 import numpy as np
+from jaxtyping import Float
+from typer import Option
 
 import jaxdp
+from jaxdp.backend.shapes import Numbers
 from jaxdp.batch.keywords import declared_static
-from jaxdp.cli.catalogue import FileOptions, names_a_table
+from jaxdp.cli.catalogue import Builder, FileOptions, names_a_table
 from jaxdp.io import cells, read_histograms
 from jaxdp.io.histograms import as_parameter
 from jaxdp.io.scenarios import default_for
 from jaxdp.model.names import defaults_of, find_name, split_key, unknown_name
+
+T = TypeVar("T")
+#: The values that a swept parameter takes.
+Points = list[object] | np.ndarray
 
 METHODS = {
     "default": jaxdp.InexactPolicyIteration(),
@@ -23,12 +30,15 @@ METHODS = {
     "policy-iteration": jaxdp.PolicyIteration(),
     "modified-policy-iteration": jaxdp.ModifiedPolicyIteration(),
 }
-_MOST_STEPS = 10**7
+_MOST_POINTS = 10**7
+#: `--along` starts from this many evenly spaced points, unless it gives a count.
+_FIRST_POINTS = 257
 
 
 def _assignments(
-    option: str, texts: Iterable[str], build: Any, read: Callable[[str, Any], Any]
-) -> dict[str, Any]:
+    option: str, texts: Iterable[str], build: Builder, read: Callable[[str, object], T]
+) -> dict[str, T]:
+    """Each `NAME=VALUE`, by `read(value, the parameter's default)`."""
     defaults, found = defaults_of(build), {}
     for text in texts:
         name, equals, value = text.partition("=")
@@ -62,10 +72,10 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def read_settings(texts: Iterable[str], build: Any, files: FileOptions) -> dict[str, Any]:
+def read_settings(texts: Iterable[str], build: Builder, files: FileOptions) -> dict[str, object]:
     """`price=8`, `requests=3,4`, `routes=(0,1),(1,2)`, or `request_pmf=days.csv`."""
 
-    def read(text: str, default: Any) -> Any:
+    def read(text: str, default: object) -> object:
         if not isinstance(default, str | int | float) and names_a_table(text):
             return as_parameter(read_histograms(text, **files.reading(Path(text))))
         several = not isinstance(default, str) and len(_items(text)) > 1
@@ -76,25 +86,22 @@ def read_settings(texts: Iterable[str], build: Any, files: FileOptions) -> dict[
     return _assignments("--set", texts, build, read)
 
 
-def read_ranges(texts: Iterable[str], build: Any, option: str = "--grid") -> dict[str, Any]:
+def read_ranges(texts: Iterable[str], build: Builder, option: str = "--grid") -> dict[str, Points]:
     """`price=8,10,12`, `requests=(3,4),(2,2)`, or `move_cost=0:4:5` for start:stop:count."""
 
-    def read(text: str, default: Any) -> Any:
+    def read(text: str, default: object) -> Points:
         if ":" not in text or isinstance(default, str):
             return [cells.value(item, default) for item in _items(text)]
         parts = text.split(":")
         if len(parts) != 3 or not all(map(cells.is_number, parts)) or "," in text:
             raise ValueError(f"write start:stop:count or a list such as 8,10,12, not {text!r}")
         start, stop, count = map(cells.number, parts)
-        if not (
-            count.is_integer()
-            and 1 + (start != stop) <= count <= _MOST_STEPS
-            and np.isfinite(stop - start)
-        ):
+        in_range = (1 if start == stop else 2) <= count <= _MOST_POINTS
+        if not (count.is_integer() and in_range and np.isfinite(stop - start)):
             raise ValueError(
-                f"in start:stop:count, the count must be from 2 to {_MOST_STEPS:,}, not {parts[2]}"
+                f"in start:stop:count, the count must be from 2 to {_MOST_POINTS:,}, not {parts[2]}"
             )
-        # 0.1:0.5:5 should hold 0.3, not its neighbour.
+        # Round to 15 digits, so that 0.1:0.5:5 holds 0.3 and not 0.30000000000000004.
         digits = 14 - int(np.floor(np.log10(max(abs(start), abs(stop)) or 1)))
         points = np.linspace(start, stop, int(count))
         points = np.round(points, digits) if 0 < digits < 22 else points
@@ -104,17 +111,9 @@ def read_ranges(texts: Iterable[str], build: Any, option: str = "--grid") -> dic
     return _assignments(option, texts, build, read)
 
 
-class Range(NamedTuple):
-    name: str
-    low: float
-    high: float
-    #: Evenly spaced, the ends included.
-    points: int = 257
-
-
-def read_range(text: str, build: Any) -> Range:
-    """`move_cost=0:4`, or `move_cost=0:4:1000` to start from so many points."""
-    typed = text if text.count(":") != 1 else f"{text}:{Range._field_defaults['points']}"
+def read_range(text: str, build: Builder) -> tuple[str, Float[np.ndarray, " points"]]:
+    """The name and evenly spaced, increasing points, from `move_cost=0:4` or `move_cost=0:4:99`."""
+    typed = text if text.count(":") != 1 else f"{text}:{_FIRST_POINTS}"
     if typed.count(":") != 2:
         raise ValueError(f"--along takes NAME=LOW:HIGH, such as move_cost=0:4, not {text!r}")
     ((name, points),) = read_ranges([typed], build, "--along").items()
@@ -122,11 +121,11 @@ def read_range(text: str, build: Any) -> Range:
         raise ValueError(f"{name} does not vary smoothly; use jaxdp sweep --grid")
     if points[0] == points[-1]:
         raise ValueError("--along needs two different ends")
-    return Range(name, float(points.min()), float(points.max()), len(points))
+    return name, np.linspace(points.min(), points.max(), len(points))
 
 
 def read_steps(text: str) -> list[int] | None:
-    """None stands for `all`."""
+    """`1,2,10`; or None for `all`."""
     if text.strip().lower() == "all":
         return None
     if not all(item.strip().isdecimal() and len(item) < 10 for item in text.split(",")):
@@ -134,47 +133,62 @@ def read_steps(text: str) -> list[int] | None:
     return [int(item) for item in text.split(",")]
 
 
+def read_shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
+    if match is None or int(match[1]) >= int(match[2]):
+        raise ValueError(f"--shard takes I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
 @dataclasses.dataclass(frozen=True)
 class Solver:
-    """The solve that the options ask for."""
+    """The options that say how to solve. Calling it solves a model so."""
 
-    method_name: str
-    tol: float | None
-    temperature: float | None
-    horizon: int | None
-    average: bool
-    average_if_no_discount: bool
+    method_name: Annotated[str, Option("--method", help=f"{', '.join(METHODS)}.")] = "default"
+    tol: Annotated[float | None, Option(help="The error bound to reach; by default 1e-6.")] = None
+    temperature: Annotated[float | None, Option(help="Regularise by entropy: logit choice.")] = None
+    horizon: Annotated[int | None, Option(min=1, help="Solve for this many steps.")] = None
+    average: Annotated[bool, Option("--average", help="Maximise the long-run reward a step.")] = (
+        False
+    )
+    average_if_no_discount: bool = True
 
     def __post_init__(self) -> None:
-        if self.horizon is not None and (self.average or self.method is not METHODS["default"]):
+        if self.horizon is not None and (self.average or self.method != "default"):
             raise ValueError("--horizon goes with neither --average nor --method")
 
-    @functools.cached_property
-    def method(self) -> Any:
-        """By its name, or the start of its name."""
+    @property
+    def method(self) -> str:
+        """The key of `METHODS` that starts with what was typed."""
         typed = self.method_name.lower().replace("_", "-")
         names = [name for name in METHODS if name.startswith(typed)]
         if len(names) != 1:
             raise unknown_name("method", self.method_name, METHODS)
-        return METHODS[names[0]]
+        return names[0]
 
     def is_average(self, mdp: jaxdp.MDP) -> bool:
         by_default = mdp.discount is None and self.average_if_no_discount
         return self.horizon is None and (self.average or by_default)
 
     def __call__(
-        self, mdp: jaxdp.MDP, initial_values: Any = None, initial_policy: Any = None
+        self,
+        mdp: jaxdp.MDP,
+        initial_values: Numbers | None = None,
+        initial_policy: Numbers | None = None,
     ) -> jaxdp.Solution:
-        options: dict[str, Any] = {"tol": self.tol, "temperature": self.temperature}
-        if self.horizon is not None and mdp.discount is None:
-            raise ValueError(
-                "this model has no discount; give --discount, which is 1 for a plain sum"
-            )
+        if mdp.discount is None and not self.is_average(mdp):
+            advice = "which is 1 for a plain sum" if self.horizon else "or --average"
+            raise ValueError(f"this model has no discount; give --discount, {advice}")
         if self.horizon is not None:
-            return jaxdp.solve_finite(mdp, self.horizon, **options)
-        options |= {"initial_values": initial_values, "initial_policy": initial_policy}
-        if self.is_average(mdp):
-            return jaxdp.solve_average(mdp, self.method, **options)
-        if mdp.discount is None:
-            raise ValueError("this model has no discount; give --discount, or --average")
-        return jaxdp.solve(mdp, self.method, **options)
+            return jaxdp.solve_finite(mdp, self.horizon, tol=self.tol, temperature=self.temperature)
+        solve = jaxdp.solve_average if self.is_average(mdp) else jaxdp.solve
+        return solve(
+            mdp,
+            METHODS[self.method],
+            tol=self.tol,
+            temperature=self.temperature,
+            initial_values=initial_values,
+            initial_policy=initial_policy,
+        )

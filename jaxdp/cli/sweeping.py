@@ -1,14 +1,13 @@
 """`jaxdp sweep`."""
 
-import re
 import shutil
-import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+import jaxdp
 from jaxdp import Status
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.fingerprint import digest_of
@@ -17,36 +16,27 @@ from jaxdp.batch.layout import plain_labels
 from jaxdp.batch.plan import Plan
 from jaxdp.batch.run import Sweep, cause_of
 from jaxdp.cli import outputs
-from jaxdp.cli.describing import metric_meanings
+from jaxdp.cli.describing import section
 from jaxdp.cli.figures import Figures, start_actions
-from jaxdp.cli.pictures import save_picture
+from jaxdp.cli.outputs import Table
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
-from jaxdp.cli.wording import Legend
+from jaxdp.cli.settings import Points
+from jaxdp.cli.wording import Legend, note
 from jaxdp.io import read_scenarios
 from jaxdp.io.sheets import check_rows
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
 _RESUMABLE = 1000
-#: Building a failed scenario again names its fault; later ones get their status's advice.
+#: This many failed scenarios are built again to name their faults. The rest get general advice.
 _EXPLAINED = 1000
-#: The columns that change their sign where the problem was given in costs, and their names then.
+#: If the problem was given in costs, these columns change their sign, and take these names.
 _AS_COSTS = {"start_value": "start_value", "reward": "cost", "gain": "average_cost"}
-
-
-def read_shard(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
-    if match is None or int(match[1]) >= int(match[2]):
-        raise ValueError(f"--shard takes I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
-    return int(match[1]), int(match[2])
 
 
 def run_sweep(
     question: Question,
-    *,
-    grid: dict[str, Any],
+    grid: dict[str, Points],
     scenarios: Path | None,
     static: list[str],
     baseline: Path | None,
@@ -55,7 +45,7 @@ def run_sweep(
     store: Path | None,
     shard: tuple[int, int] | None,
 ) -> bool:
-    """Returns whether no scenario failed."""
+    """Solve the scenarios and give their table. Returns whether none failed."""
     if not grid and scenarios is None:
         raise ValueError("give --grid NAME=VALUES or --scenarios FILE")
     to_zarr = out is not None and out.suffix.lower() == ".zarr"
@@ -63,12 +53,12 @@ def run_sweep(
         raise ValueError("--out is a Zarr store already, so leave out --store")
     if shard and not (to_zarr or store):
         raise ValueError("shards share a store: give --out FILE.zarr, or --store")
-    build, files, frame = question.problem.build, question.files, None
+    build, files, frame = question.build, question.files, None
     inputs = [scenarios, baseline, *question.sources]
     if scenarios is not None:
         frame = read_scenarios(scenarios, build, sheet=files.sheet, encoding=files.encoding)
         inputs += frame.attrs["sources"]
-        outputs.check_outputs(out, picture, inputs, to_store=True)
+    outputs.check_outputs(out, picture, *inputs, allow_zarr=True)
     plan = Plan(build, grid, frame, question.fixed, static)
     if out:
         check_rows(out, plan.size)
@@ -80,24 +70,17 @@ def run_sweep(
     sweep = Sweep(Recipe(build, question.solver, figures, ("value", "action") * to_zarr), plan)
     results, statuses = sweep.results(out if to_zarr else store or scratch, shard, None)
     if waiting := int((statuses == Status.NOT_RUN).sum()):
-        print(f"This shard is done; scenarios left for the others: {waiting:,}.", file=sys.stderr)
+        note(f"This shard is done; scenarios left for the others: {waiting:,}.")
         return not (statuses > 0).any()
 
     legend = question.legend("gain" in results)
     found = _figures(sweep, results, legend)
     table = _table(plan, results, found, {} if frame is None else frame.attrs["carried"])
-    answers = outputs.Answers(
-        table,
-        _meanings(found, legend, metric_meanings(build), figures.loss_is_worst),
-        figures.describe_start(list(sweep.jobs.values())),
-        [column.key for column in plan.columns],
-    )
+    meanings = _meanings(found, legend, section(build, "Metrics"), figures.loss_is_worst)
     if len(set(table.get("discount", ()))) > 1 and not legend.average:
-        answers.meanings["start_value"] += ", among rows with the same discount"
-    if to_zarr:
-        outputs.explain(answers)
-    else:
-        outputs.give(question, answers, out)
+        meanings["start_value"] += ", among rows with the same discount"
+    start = figures.describe_start(list(sweep.jobs.values()))
+    outputs.give_table(question, out, table, meanings, start, [x.key for x in plan.columns])
     if picture:
         _draw(picture, plan, table, found)
     if scratch:
@@ -106,17 +89,14 @@ def run_sweep(
     failed = np.flatnonzero(statuses > 0)
     if len(failed):
         first = f"{plan.describe(int(failed[0]))}: {table['cause'][failed[0]]}"
-        print(
-            f"{len(failed):,} of {plan.size:,} scenarios failed; the first is {first}",
-            file=sys.stderr,
-        )
+        note(f"{len(failed):,} of {plan.size:,} scenarios failed; the first is {first}")
     elif out:
-        print(f"Solved {plan.size:,} scenarios into {out}", file=sys.stderr)
+        note(f"Solved {plan.size:,} scenarios into {out}")
     return not len(failed)
 
 
 def _scratch_store(
-    out: Path, question: Question, grid: dict[str, Any], inputs: list[Path | None]
+    out: Path, question: Question, grid: dict[str, Points], inputs: list[Path | None]
 ) -> Path:
     """A name beside `out` that the same command finds again."""
     request = digest_of(
@@ -127,12 +107,12 @@ def _scratch_store(
     return out.with_name(f"{out.name}.{request[:8]}.unfinished")
 
 
-def _figures(sweep: Sweep, results: Any, legend: Legend) -> dict[str, list[Any]]:
+def _figures(sweep: Sweep, results: xr.Dataset, legend: Legend) -> Table:
     """The columns of results, in their order: the start's, the long run's, the baseline's."""
     groups = sweep.plan.group_of(np.arange(sweep.plan.size)).tolist()
     names = [sweep.jobs[group].action_names for group in groups]
-    found: dict[str, Any] = {"start_value": None, "start_action": start_actions(results, names)}
-    keys = [key for key in results if key == "gain" or key not in RESERVED]
+    found: Table = {"start_value": [], "start_action": start_actions(results, names)}
+    keys = [key for key in map(str, results) if key == "gain" or key not in RESERVED]
     for key in sorted(keys, key=lambda key: (key.startswith("baseline_"), key != "reward", key)):
         column = results[key].to_numpy().ravel()
         if legend.costs and key in _AS_COSTS:
@@ -145,25 +125,34 @@ def _figures(sweep: Sweep, results: Any, legend: Legend) -> dict[str, list[Any]]
 
 
 def _meanings(
-    found: dict[str, Any], legend: Legend, metrics: dict[str, str], loss_is_worst: bool
+    found: Table, legend: Legend, metrics: dict[str, str], loss_is_worst: bool
 ) -> dict[str, str]:
-    known = {"start_value": f"from the start, {legend.value}", "start_action": legend.action}
-    known |= dict.fromkeys(["gain", "average_cost"], "the same as start_value")
-    known |= legend.baseline(
-        "from the state where that is most" if loss_is_worst else "from the start"
-    )
-    meanings = {
-        name: known.get(name) or legend.long_run(metrics.get(name, f"the {name}")) for name in found
+    """What each column means. `metrics` has the problem's descriptions of its metrics."""
+    step = legend.terms.step
+    where = "from the state where that is most" if loss_is_worst else "from the start"
+    loss = f"a {step} in the long run" if legend.average else f"in all, discounted, {where}"
+    known = {
+        "error_bound": "start_value is within this of the truth",
+        "start_value": f"from the start, {legend.value}",
+        "start_action": legend.action,
+        **dict.fromkeys(["gain", "average_cost"], "the same as start_value"),
+        "baseline_loss": f"what keeping the baseline loses against the best policy {loss}",
+        "baseline_loss_per_step": f"its loss on an average {step} in the long run, not "
+        "discounted; negative if the baseline does better there by doing worse sooner",
+        "baseline_states_differing": "the states in which the two take different actions",
     }
-    return {"error_bound": "start_value is within this of the truth"} | meanings
+    average = f"on an average {step} of the best policy's long run, not discounted"
+    for name in found.keys() - known:
+        text = metrics.get(name, f"the {name}")
+        known[name] = f"{average}: {text[:1].lower()}{text[1:].rstrip('.')}"
+    return {name: known[name] for name in ("error_bound", *found)}
 
 
-def _table(
-    plan: Plan, results: Any, found: dict[str, list[Any]], carried: dict[str, list[Any]]
-) -> dict[str, list[Any]]:
+def _table(plan: Plan, results: xr.Dataset, found: Table, carried: Table) -> Table:
+    """The parameters, the status, the figures `found`, and the scenarios' other columns."""
     places = np.unravel_index(np.arange(plan.size), plan.shape)
     statuses = results["status"].to_numpy().ravel()
-    table: dict[str, list[Any]] = {}
+    table: Table = {}
     if _is_named(plan):
         table["name"] = np.asarray(plan.index)[places[0]].tolist()
     for column in plan.columns:
@@ -201,7 +190,7 @@ def _is_named(plan: Plan) -> bool:
     return plan.index is not None and plan.index.name == "name"
 
 
-def _draw(path: Path, plan: Plan, table: dict[str, list[Any]], found: dict[str, Any]) -> None:
+def _draw(path: Path, plan: Plan, table: Table, found: Table) -> None:
     over = [column.key for column in plan.columns]
     if _is_named(plan) and len(plan.shape) <= 2:
         over = ["name", *plan.dims[1:]]
@@ -209,4 +198,5 @@ def _draw(path: Path, plan: Plan, table: dict[str, list[Any]], found: dict[str, 
     shown = [name for name in found if name not in repeats]
     frame = pd.DataFrame({name: table[name] for name in (*over, *shown)})
     frame["start_action"] = frame["start_action"].mask(frame["start_action"] == "").infer_objects()
-    save_picture(path, lambda plot: plot.sweep(frame, shown, over))
+    with outputs.saving_picture(path):
+        jaxdp.plot.sweep(frame, shown, over)

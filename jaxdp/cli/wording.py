@@ -1,71 +1,84 @@
 """The words in which answers explain their units and signs."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from jaxdp import MDP
+from jaxdp.backend.shapes import Numbers
+
+#: A state's index along each axis.
+State = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
-    """How a problem's users speak."""
+    """A problem's own words for its steps and its actions."""
 
     step: str = "step"
-    #: What an action's label means; and one label in words.
+    #: What the actions' labels mean.
     actions: str = ""
-    action: Callable[[Any], str] | None = None
+    #: Puts one label into words.
+    action: Callable[..., str] | None = None
 
 
 def _cars(count: int) -> str:
     return f"{count} car{'s' * (count != 1)}"
 
 
-def _move(label: Any) -> str:
-    gains = (-label, label) if np.ndim(label) == 0 else label
-    if not any(gains):
+def _move(label: int | list[int]) -> str:
+    if not np.any(label):
         return "move no cars"
-    if len(gains) == 2:
+    if not isinstance(label, list):
         return f"move {_cars(abs(label))} from lot {1 + (label < 0)} to lot {2 - (label < 0)}"
     return ", ".join(
         f"lot {lot} {'gains' if cars > 0 else 'gives'} {_cars(abs(cars))}"
-        for lot, cars in enumerate(gains, 1)
+        for lot, cars in enumerate(label, 1)
         if cars
     )
 
 
-PLAIN = Terms()
 CAR_RENTAL = Terms(
     "day",
     "cars moved overnight from lot 1 to lot 2, and if negative from lot 2 to lot 1; "
     "with more lots, the cars that each gains",
     _move,
 )
-GRID = Terms(
-    "step", "0 is up, 1 right, 2 down, 3 left", ("up", "right", "down", "left").__getitem__
-)
+_DIRECTIONS = ("up", "right", "down", "left")
+GRID = Terms("step", "0 is up, 1 right, 2 down, 3 left", _DIRECTIONS.__getitem__)
 GAMBLER = Terms("flip", "the stake", "stake {}".format)
 INVENTORY = Terms("period", "the units ordered", "order {}".format)
 SAVINGS = Terms("period", "the wealth kept for the next period", "keep {:.6g}".format)
 
 
-def shown(cell: Any) -> str:
-    """Text as it is, but for characters that a terminal would obey."""
+def note(message: str) -> None:
+    """Print to standard error, which keeps standard output free for a table."""
+    print(message, file=sys.stderr)
+
+
+def shown(cell: object) -> str:
+    """A label or a number as text, with control characters escaped."""
     if isinstance(cell, list | tuple):
         return f"({', '.join(map(shown, cell))})"
     text = f"{cell:.6g}" if isinstance(cell, float) else str(cell)
     return text if text.isprintable() else repr(text)
 
 
-def state_labels(mdp: MDP, place: tuple[int, ...]) -> list[Any]:
-    return [np.asarray(axis)[i].item() for axis, i in zip(mdp.states.values(), place, strict=True)]
+def _labels(axes: Mapping[str, Numbers], state: State) -> dict[str, str]:
+    places = zip(axes.items(), state, strict=True)
+    return {name: shown(np.asarray(labels)[i].item()) for (name, labels), i in places}
 
 
-def named_state(names: Any, labels: Any) -> str:
+def state_text(mdp: MDP, state: State) -> str:
+    """As in `(14, 3)`."""
+    return f"({', '.join(_labels(mdp.states, state).values())})"
+
+
+def named_state(axes: Mapping[str, Numbers], state: State) -> str:
     """As in `lot_1 = 14, lot_2 = 3`."""
-    return ", ".join(f"{name} = {shown(label)}" for name, label in zip(names, labels, strict=True))
+    return ", ".join(f"{name} = {label}" for name, label in _labels(axes, state).items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,18 +97,22 @@ class Legend:
         return -1 if self.costs else 1
 
     @property
-    def amount(self) -> str:
+    def value_noun(self) -> str:
+        return "cost" if self.costs else "value"
+
+    @property
+    def reward_noun(self) -> str:
         return "cost" if self.costs else "reward"
 
     @property
     def value(self) -> str:
-        """What is optimised."""
+        """What is optimised, in words."""
         step, direction = self.terms.step, "lower" if self.costs else "higher"
         if self.average:
-            meaning = f"the average {self.amount} a {step} in the long run"
+            meaning = f"the average {self.reward_noun} a {step} in the long run"
         else:
             span = "" if self.horizon is None else f" over {self.horizon} {step}s"
-            meaning = f"the expected sum of each {step}'s {self.amount}{span}, discounted"
+            meaning = f"the expected sum of each {step}'s {self.reward_noun}{span}, discounted"
         entropy = ", with the temperature's bonus for entropy" if self.temperature else ""
         return f"{meaning}{entropy}; {direction} is better"
 
@@ -103,19 +120,3 @@ class Legend:
     def action(self) -> str:
         kind = "the likeliest action" if self.temperature else "the best action"
         return f"{kind} at the start" + (f": {self.terms.actions}" if self.terms.actions else "")
-
-    def long_run(self, meaning: str) -> str:
-        """`meaning` says what is counted in one step."""
-        average = f"on an average {self.terms.step} of the best policy's long run, not discounted"
-        return f"{average}: {meaning[:1].lower()}{meaning[1:].rstrip('.')}"
-
-    def baseline(self, where: str) -> dict[str, str]:
-        """`where` says which state the loss is for."""
-        step = self.terms.step
-        kind = f"a {step} in the long run" if self.average else f"in all, discounted, {where}"
-        return {
-            "baseline_loss": f"what keeping the baseline loses against the best policy {kind}",
-            "baseline_loss_per_step": f"its loss on an average {step} in the long run, not "
-            "discounted; negative if the baseline does better there by doing worse sooner",
-            "baseline_states_differing": "the states in which the two take different actions",
-        }

@@ -131,3 +131,4 @@ def test_a_problem_says_what_its_parameters_mean():
     text = run("problems Car-Rental").stdout
     assert re.search(r"move_cost=2.0\n +The cost", text)
     assert "rented" in text
+    assert not re.search("^(Returns|Raises|Example)|>>>", text, re.MULTILINE)

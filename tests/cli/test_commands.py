@@ -171,6 +171,13 @@ def test_an_input_is_never_overwritten(folder):
     )
 
 
+def test_running_out_of_memory_gets_one_line(folder):
+    (folder / "model.py").write_text(
+        "import jax.numpy as jnp\ndef huge():\n    jnp.zeros(2**55).block_until_ready()\n"
+    )
+    assert run("solve model.py:huge", 1).stderr.startswith("jaxdp: out of memory; use a smaller")
+
+
 def test_any_grid_text_gives_values_or_a_message():
     pieces = [*"0159.,:-e()[]% ", "1e308", "nan", "inf", "None", "9" * 30, "::", "²"]
     rng, read, messages = random.Random(0), 0, []
