@@ -1,4 +1,4 @@
-"""Pictures. Each function draws on the axes given, or on a new figure, and returns them."""
+"""Pictures, by Matplotlib. Functions return their axes; `ax.figure.savefig(path)` saves them."""
 
 from jaxdp.plot.fonts import MissingFontWarning
 from jaxdp.plot.sensitivity import breakpoints, elasticities

@@ -1,37 +1,40 @@
-"""What the pictures share: figures, labelled axes, heat maps and scales."""
+"""What the pictures share: figures, labelled axes and heat maps."""
 
+import functools
+import math
 from collections.abc import Mapping
-from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.collections import Collection, QuadMesh
 from matplotlib.colorbar import Colorbar
-from matplotlib.figure import Figure
+from matplotlib.colorizer import Colorizer
 from numpy.typing import ArrayLike
 
 #: Beyond this many cells or labels along a side, text would overlap.
 READABLE = 12
 #: A panel's width and height in inches.
 PANEL = (4.9, 3.9)
-#: A result's scale spans at least this share of its size, so that noise does not look like a trend.
-_LEAST_SPAN = 0.05
+#: The characters in the longest label, and in all the labels that fit upright under an x axis.
 _LONGEST_LABEL = 40
+#: An axis with at most this many numbers, well apart, has a tick at each.
+_FEW_TICKS = 6
+
+#: `annotate(ax, text, point, offset)`: small text beside a point.
+annotate = functools.partial(Axes.annotate, textcoords="offset points", size=8)
 
 
-def new_figure(width: float, height: float) -> Figure:
-    import matplotlib.pyplot as plt
-
-    return plt.figure(figsize=(width, height), layout="constrained")
-
-
-def new_axes(count: int = 1, panel: tuple[float, float] = PANEL, margin: float = 0) -> np.ndarray:
-    """Panels in up to three columns, on a figure with `margin` more inches of width for labels."""
-    columns = count if count <= 3 else min(-(-count // 2), 3)
-    rows = -(-count // columns)
-    figure = new_figure(panel[0] * columns + margin, panel[1] * rows)
+def new_axes(
+    count: int = 1, panel: tuple[float, float] = PANEL, margin: float = 0, columns: int = 0
+) -> np.ndarray:
+    """Panels on a new figure, by default in up to three columns. `margin` adds inches of width."""
+    columns = columns or (2 if count == 4 else min(count, 3))
+    rows = math.ceil(count / columns)
+    size = panel[0] * columns + margin, panel[1] * rows
+    figure = plt.figure(figsize=size, layout="constrained")
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)])
 
 
@@ -44,6 +47,7 @@ def literal(text: object) -> str:
 
 
 def words(name: object) -> str:
+    """A name such as `move_cost`, as a caption."""
     return str(name).replace("$", r"\$").replace("_", " ")
 
 
@@ -57,54 +61,46 @@ def is_whole(labels: np.ndarray) -> bool:
 
 
 def place(axis: Axis, name: str, labels: ArrayLike, most: int = READABLE) -> np.ndarray:
-    """Name an axis, and give its labels' positions: numbers in order stand where they belong.
+    """Label an axis, and return the labels' positions on it.
 
-    Other labels are evenly spaced, and at most `most` of them are written.
+    Increasing numbers are their own positions. Other labels are evenly spaced, and at most `most`
+    of them are written.
     """
     labels = np.asarray(labels)
     axis.set_label_text(words(name))
     if labels.dtype.kind in "iuf" and (np.diff(labels) > 0).all():
-        if len(labels) <= 6 and (np.diff(labels) >= np.ptp(labels) / READABLE).all():
+        if len(labels) <= _FEW_TICKS and (np.diff(labels) >= np.ptp(labels) / READABLE).all():
             axis.set_ticks(labels)
         elif is_whole(labels):
             axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         return labels
-    shown = np.arange(0, len(labels), -(-len(labels) // most))
+    shown = np.arange(0, len(labels), math.ceil(len(labels) / most))
     texts = [literal(label) for label in labels[shown]]
-    crowded = axis.axis_name == "x" and max(map(len, texts)) * len(texts) > 40  # type: ignore[attr-defined]
-    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axis.set_ticks(shown, texts, **(slanted if crowded else {}))
+    axis.set_ticks(shown, texts)
+    if isinstance(axis, XAxis) and max(map(len, texts)) * len(texts) > _LONGEST_LABEL:
+        axis.set_ticks(shown, texts, rotation=45, ha="right", rotation_mode="anchor")
     return np.arange(len(labels))
 
 
-def heat_map(ax: Axes, table: ArrayLike, axes: Mapping[str, ArrayLike], **style: Any) -> QuadMesh:
-    """`table[y, x]`, with the axes in that order."""
+def heat_map(
+    ax: Axes, table: np.ndarray, axes: Mapping[str, ArrayLike], colours: Colorizer | None = None
+) -> QuadMesh:
+    """Draw `table[y, x]`. `axes` has the labels of y and then of x, by their names."""
     (y_name, ys), (x_name, xs) = axes.items()
-    x, y = place(ax.xaxis, x_name, xs), place(ax.yaxis, y_name, ys)
-    return ax.pcolormesh(_edges(x), _edges(y), np.asarray(table, float), rasterized=True, **style)
+    x, y = _edges(place(ax.xaxis, x_name, xs)), _edges(place(ax.yaxis, y_name, ys))
+    return ax.pcolormesh(x, y, table.astype(float), rasterized=True, colorizer=colours)
 
 
 def colour_bar(shown: Collection, label: str, beside: np.ndarray | None = None) -> Colorbar:
     """Beside the axes that it explains, or beside several that share it."""
-    assert shown.axes is not None
-    where = {"ax": shown.axes} if beside is None else {"ax": list(beside), "aspect": 35}
+    assert isinstance(shown.axes, Axes)
+    ax, aspect = (shown.axes, 20) if beside is None else (list(beside), 35)
     plain = ticker.ScalarFormatter(useOffset=False)
-    return shown.axes.figure.colorbar(shown, label=label, format=plain, **where)  # type: ignore[arg-type]
+    return shown.axes.figure.colorbar(shown, ax=ax, aspect=aspect, label=words(label), format=plain)
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
-    padded = (
-        np.pad(centres, 1, "reflect", reflect_type="odd")
-        if len(centres) > 1
-        else centres + np.arange(-1, 2)
-    )
+    if len(centres) == 1:
+        return centres + np.array([-0.5, 0.5])
+    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
     return (padded[1:] + padded[:-1]) / 2
-
-
-def result_range(amounts: np.ndarray, margin: float = 0) -> tuple[float, float]:
-    """The ends of a scale for these results, with `margin` of its span to spare on each side."""
-    finite = amounts[np.isfinite(amounts)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    span = max(high - low, _LEAST_SPAN * max(-low, high)) or 1
-    middle, reach = (low + high) / 2, span * (0.5 + margin)
-    return middle - reach, middle + reach

@@ -18,7 +18,10 @@ _NORMAL = font_manager.weight_dict["normal"]
 
 
 class MissingFontWarning(UserWarning):
-    """No installed font has some of a picture's characters."""
+    """No installed font has some of a picture's characters, so it shows boxes for them.
+
+    A function of `jaxdp.plot` warns once. Install a font for the script, such as a Noto font.
+    """
 
 
 def with_fonts(draw: Callable[P, Drawn]) -> Callable[P, Drawn]:
@@ -42,14 +45,9 @@ def with_fonts(draw: Callable[P, Drawn]) -> Callable[P, Drawn]:
 
 
 def _choose_fonts(axes: list[Axes]) -> set[str]:
-    """Returns the characters that no font has, which are replaced by boxes."""
-    texts = [text for ax in axes for text in ax.findobj(Text)]
-    texts += [
-        text
-        for ax in axes
-        for legend in ax.figure.legends
-        for text in (legend.get_title(), *legend.get_texts())
-    ]
+    """Give the text fallback fonts. Characters that no font has become boxes, and are returned."""
+    legends = [legend for ax in axes for legend in ax.figure.legends]
+    texts = [text for artist in (*axes, *legends) for text in artist.findobj(Text)]
     missing = {character for text in texts for character in text.get_text()} - {"\n"}
     for family in rcParams["font.family"]:
         missing -= _found_in(family, missing)

@@ -2,22 +2,42 @@
 
 from collections.abc import Mapping
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import ticker
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from jaxdp.plot.axes import inches_for, new_axes, new_figure, words
+from jaxdp.plot.axes import annotate, inches_for, new_axes, words
 from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import AmountScale
 
 #: Up to this many breakpoints are marked boldly, and written out where there is room.
 _FEW_BREAKPOINTS = 25
+#: The written breakpoints that fit side by side along the range.
+_LABELS_ACROSS = 55
 
 
 @with_fonts
 def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
-    """A bar for each parameter's elasticity, the largest in size at the top."""
+    """Draw a bar for each parameter's elasticity, on a new figure.
+
+    The largest in size is at the top. One that is not finite is marked "undefined", at the bottom.
+
+    Args:
+        elasticities: By each parameter's name, the percentage by which the result changes if the
+            parameter grows by 1%.
+
+    Returns:
+        An array `[1]` of the Matplotlib axes.
+
+    Raises:
+        ValueError: If there is no elasticity.
+
+    Example:
+        >>> (ax,) = jaxdp.plot.elasticities({"move_cost": -0.1, "price": 1.1})
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['price', 'move cost']
+    """
     if not elasticities:
         raise ValueError("there is no elasticity to plot")
     amounts = np.array(list(elasticities.values()), float)
@@ -47,33 +67,40 @@ def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
 def breakpoints(
     parameter: str, points: ArrayLike, values: ArrayLike, changes: ArrayLike, label: str = "value"
 ) -> np.ndarray:
-    """The optimal value along a parameter and, below it, how much of the policy changes where.
+    """Draw the optimal value along a parameter, and below it where the policy changes.
 
     Args:
-        parameter: Its name.
+        parameter: The parameter's name.
         points: `[n + 2]`: the start of the range, the `n` breakpoints in order, and its end.
         values: `[n + 2]`: the optimal value at each point. Straight lines join them.
         changes: `[n]`: the number of states whose action changes at each breakpoint.
-        label: What the values are.
+        label: What the values are, for their axis.
+
+    Returns:
+        An array `[2]` of a new figure's Matplotlib axes: the values', and the changes'.
+
+    Raises:
+        ValueError: If the shapes do not agree.
+
+    Example:
+        >>> above, below = jaxdp.plot.breakpoints("move_cost", [0, 1.5, 4], [430, 422, 415], [3])
+        >>> above.get_title()
+        '1 breakpoint along move cost'
     """
-    points, values, changes = (
-        np.asarray(points, float),
-        np.asarray(values, float),
-        np.asarray(changes),
-    )
+    points, values, changes = (np.asarray(x, float) for x in (points, values, changes))
     if changes.ndim != 1 or not points.shape == values.shape == (len(changes) + 2,):
         raise ValueError(
             "points and values must each have two more entries than changes, for the range's "
             f"ends; their shapes are {points.shape}, {values.shape} and {changes.shape}"
         )
-    axes = np.asarray(new_figure(8, 5.8).subplots(2, sharex=True, height_ratios=[3, 2]))
-    above, below = axes
+    figure = plt.figure(figsize=(8, 5.8), layout="constrained")
+    above, below = axes = figure.subplots(2, sharex=True, height_ratios=[3, 2])
     inner, count = points[1:-1], len(changes)
     few = count <= _FEW_BREAKPOINTS
 
     above.plot(points, values)
     above.plot(inner, values[1:-1], "C1o", markersize=5 if few else 2, label="the policy changes")
-    above.set_ylim(AmountScale(label, values).along(above.yaxis))
+    above.set_ylim(AmountScale(label, values).label_axis(above.yaxis))
     above.set_title(f"{count or 'No'} breakpoint{'s' * (count != 1)} along {words(parameter)}")
 
     below.vlines(inner, 0, changes, "C1", linewidth=2 if few else 0.8)
@@ -86,25 +113,11 @@ def breakpoints(
     else:
         message = "One policy is best over the whole range"
         below.text(0.5, 0.5, message, ha="center", va="center", transform=below.transAxes)
-    if few:
-        _write_breakpoints(below, inner, changes, np.ptp(points))
-    return axes
-
-
-def _write_breakpoints(ax: Axes, points: np.ndarray, changes: np.ndarray, span: float) -> None:
-    """Of several that are too close to read, only the one that changes most."""
+    # Of breakpoints that are too close to read, only the one that changes most is written out.
     written: list[float] = []
-    for index in np.argsort(-changes, kind="stable"):
-        point = points[index]
-        if all(abs(point - other) > span / 55 for other in written):
+    for index in np.argsort(-changes, kind="stable") if few else ():
+        point, tip = inner[index], (inner[index], changes[index])
+        if all(abs(point - other) > np.ptp(points) / _LABELS_ACROSS for other in written):
             written.append(point)
-            ax.annotate(
-                f"{point:.4g}",
-                (point, changes[index]),
-                (0, 3),
-                textcoords="offset points",
-                rotation=90,
-                ha="center",
-                va="bottom",
-                size=8,
-            )
+            annotate(below, f"{point:.4g}", tip, (0, 3), rotation=90, ha="center", va="bottom")
+    return axes

@@ -1,105 +1,147 @@
 """Policies and values over the states, at the optimum or at each step on the way."""
 
+import functools
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, colors, ticker
+from jaxtyping import Float, Int
+from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.colorizer import Colorizer
+from matplotlib.colors import ListedColormap, Normalize
 from numpy.typing import ArrayLike
 
 from jaxdp.model.mdp import MDP
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
 from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale
-from jaxdp.problems.car_rental import first_lot_moves
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 from jaxdp.solver.history import History
 from jaxdp.solver.solution import Solution, first_step
 
 #: `iterates` chooses at most so many steps, which with the values fill four rows of panels.
 _MOST_STEPS = 11
+#: A grid shows at most so many arrows along a side.
+_MOST_ARROWS = 30
+#: A stochastic policy gets an arrow for each action that has this share of the highest probability.
+_NEARLY_LIKELIEST = 0.99
 
 #: A state's indices.
-State = Sequence[int] | None
+_State = Sequence[int] | None
+_Result = Solution | ArrayLike
+_Cells = Float[np.ndarray, "rows columns"]
 
 
-def _first_step(mdp: MDP, array: Any) -> np.ndarray:
-    return first_step(mdp, np.asarray(array))
+def _field(mdp: MDP, result: _Result, name: str) -> np.ndarray:
+    """A solution's values or policy, or the array that stands for them, at the first step."""
+    return first_step(mdp, np.asarray(getattr(result, name, result)))
 
 
-def _section(mdp: MDP, table: np.ndarray, through: State) -> tuple[np.ndarray, dict[str, Any], str]:
-    """The first two state axes, with any others as in the state `through`, by default at their
-    first label; and a note that says so."""
+def _amounts(mdp: MDP, result: _Result, costs: bool) -> tuple[Float[np.ndarray, "*space"], str]:
+    """The values, or minus them as costs; and the word for them."""
+    table = _field(mdp, result, "values")
+    return (0 - table, "cost") if costs else (table, "value")
+
+
+def _section(
+    mdp: MDP, table: np.ndarray, through: _State
+) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
+    """A table on the first two state axes, those axes, and a note of where the rest are held."""
     axes, rest = list(mdp.states.items()), tuple(through or [0] * len(mdp.shape))[2:]
     fixed = zip(axes[2:], rest, strict=True)
     note = ", ".join(f"{words(name)} = {literal(labels[at])}" for (name, labels), at in fixed)
-    index: Any = (..., *rest)
-    return table[index], dict(axes[:2]), f" ({note})" if note else ""
-
-
-def _amounts(mdp: MDP, solution: Solution | ArrayLike, costs: bool) -> tuple[np.ndarray, str]:
-    """The values, or minus them as costs; and the word for them."""
-    table = _first_step(mdp, getattr(solution, "values", solution))
-    return (0 - table, "cost") if costs else (table, "value")
+    for index in reversed(rest):
+        table = table[..., index]
+    return table, dict(axes[:2]), f" ({note})" if note else ""
 
 
 @with_fonts
 def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> Axes:
-    """The action in each state, from a `Solution` or indices. Actions that go both ways, as
-    moves of cars do, get a colour scale centred on 0."""
+    """Draw the action in each state: as dots for one state axis, and as a heat map for two.
+
+    Further state axes are held at their first label, and a finite horizon shows its first step.
+    Terminal states are blank. If actions have both signs, as moves of cars do, the colours are
+    centred on 0.
+
+    Args:
+        mdp: The model, which gives the labels.
+        solution: A `Solution`, or action indices in the state space's shape.
+        ax: The Matplotlib axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> jaxdp.plot.policy(mdp, jaxdp.solve(mdp)).figure.savefig("policy.png")
+    """
     ax = ax or new_axes()[0]
-    _draw_policies(mdp, {"Policy": getattr(solution, "policy", solution)}, np.array([ax]))
+    _draw_policies(mdp, {"Policy": solution}, np.array([ax]))
     return ax
 
 
+def _action_scale(mdp: MDP) -> ActionScale:
+    """A problem may give its action labels a `caption`, which says what their first number is."""
+    labels, caption = np.asarray(mdp.actions), getattr(mdp.action_labels, "caption", "")
+    if caption:
+        return ActionScale(caption, labels.reshape(len(labels), -1)[:, 0])
+    return ActionScale("action", labels)
+
+
 def _draw_policies(
-    mdp: MDP, policies: dict[str, Any], panels: np.ndarray, through: State = None
+    mdp: MDP, policies: dict[str, _Result], panels: np.ndarray, through: _State = None
 ) -> None:
-    """Action indices by title, each on its panel, all on one scale."""
-    scale = ActionScale(*first_lot_moves(mdp) or ("action", np.asarray(mdp.actions)))
-    colours = scale.colours(np.array([_first_step(mdp, x) for x in policies.values()]))
-    terminal = _section(mdp, np.asarray(mdp.terminal).reshape(mdp.shape), through)[0]
-    for (title, actions), ax in zip(policies.items(), panels, strict=True):
-        indices, axes, note = _section(mdp, _first_step(mdp, actions), through)
-        table = np.where((indices < 0) | terminal, np.nan, scale.numbers[indices])
+    """Each policy on its panel, under its title, all on one scale."""
+    scale = _action_scale(mdp)
+    indices = np.array([_field(mdp, result, "policy") for result in policies.values()])
+    blank = (indices < 0) | np.asarray(mdp.terminal).reshape(mdp.shape)
+    tables, axes, note = _section(mdp, np.where(blank, np.nan, scale.numbers[indices]), through)
+    for title, table, ax in zip(policies, tables, panels, strict=True):
         if table.ndim == 1:
             ax.plot(place(ax.xaxis, *next(iter(axes.items()))), table, "o", markersize=4)
-            ax.set_ylim(scale.along(ax.yaxis))
+            ax.set_ylim(scale.label_axis(ax.yaxis))
         else:
-            mesh = heat_map(ax, table, axes, **colours)
+            mesh = heat_map(ax, table, axes, scale.colours(indices))
         ax.set_title(title + note, wrap=True)
-    if len(mdp.shape) > 1:
-        scale.explain(mesh, _beside(panels))
-
-
-def _beside(panels: np.ndarray) -> np.ndarray | None:
-    """A shared colour bar goes beside the first row, clear of the last panel and its own bar."""
-    if len(panels) == 1:
-        return None
-    return panels[: panels[0].get_gridspec().ncols]
+    if len(axes) > 1:
+        # A shared colour bar goes beside the first row, clear of the values' panel and its bar.
+        first_row = panels[: ax.get_gridspec().ncols] if len(panels) > 1 else None
+        scale.add_colour_bar(mesh, first_row)
 
 
 @with_fonts
 def values(
     mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None, *, costs: bool = False
 ) -> Axes:
-    """The value of each state, from a `Solution` or an array; with `costs`, minus the value."""
+    """Draw the value of each state: as a curve for one state axis, and as a heat map for two.
+
+    Further state axes are held at their first label, and a finite horizon shows its first step.
+
+    Args:
+        mdp: The model, which gives the labels.
+        solution: A `Solution`, or values in the state space's shape.
+        ax: The Matplotlib axes to draw on; by default, those of a new figure.
+        costs: Show minus the values, and call them costs.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> jaxdp.plot.values(mdp, jaxdp.solve(mdp)).get_title()
+        'Values'
+    """
     return _draw_values(mdp, solution, ax or new_axes()[0], costs)
 
 
 def _draw_values(
-    mdp: MDP,
-    solution: Solution | ArrayLike,
-    ax: Axes,
-    costs: bool,
-    when: str = "",
-    through: State = None,
+    mdp: MDP, result: _Result, ax: Axes, costs: bool, when: str = "", through: _State = None
 ) -> Axes:
-    amounts, noun = _amounts(mdp, solution, costs)
+    amounts, noun = _amounts(mdp, result, costs)
     table, axes, note = _section(mdp, amounts, through)
-    if table.ndim == 1:
+    if len(axes) == 1:
         ((name, labels),) = axes.items()
         ax.plot(place(ax.xaxis, name, labels), table, "o" if labels.dtype.kind == "U" else ".-")
         ax.set_ylabel(noun)
@@ -119,18 +161,33 @@ def grid(
     *,
     costs: bool = False,
 ) -> Axes:
-    """A gridworld's values and arrows, from a `Solution` or an array of values.
+    """Draw a gridworld, with its cells shaded by their values and arrows for a policy.
 
-    `arrows` is action indices or a mask `[rows, columns, 4]`; by default the solution's policy.
-    With `costs`, minus the values are shown.
+    Walls are dark. The values are also written out if no side has more than 12 cells.
+
+    Args:
+        mdp: A gridworld from `jaxdp.problems` or `jaxdp.io`.
+        solution: A `Solution`, or values `[rows, columns]`. A finite horizon shows its first step.
+        arrows: Action indices `[rows, columns]`, or a mask `[rows, columns, 4]` for several arrows
+            in a cell. By default they are the solution's policy, or if that is stochastic, its
+            likeliest actions; plain values get none.
+        ax: The Matplotlib axes to draw on; by default, those of a new figure.
+        costs: Show minus the values, and call them costs.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> always_right = np.ones((3, 4), int)
+        >>> jaxdp.plot.grid(jaxdp.problems.grid_4x3(), np.zeros((3, 4)), always_right).get_title()
+        'Values and policy'
     """
     ax = ax or new_axes()[0]
     table, noun = _amounts(mdp, solution, costs)
     if arrows is None and isinstance(solution, Solution):
-        # Every action of a policy that is uniform, and only the likeliest of any other.
-        chances = solution.probabilities
-        likeliest = None if chances is None else chances >= 0.99 * chances.max(-1, keepdims=True)
-        chosen = solution.policy if likeliest is None else likeliest
+        chosen, chances = solution.policy, solution.probabilities
+        if chances is not None:
+            chosen = chances >= _NEARLY_LIKELIEST * chances.max(-1, keepdims=True)
         arrows = chosen[0] if solution.policy.ndim > 2 else chosen
     colour_bar(_shade_cells(mdp, table, ax), noun)
     _write_cells(mdp, table, ax)
@@ -140,18 +197,17 @@ def grid(
     return ax
 
 
-def _shade_cells(
-    mdp: MDP, table: np.ndarray, ax: Axes, norm: colors.Normalize | None = None
-) -> QuadMesh:
-    palette = colormaps["viridis"](np.linspace(0.45, 1, 256))
-    scale = colors.ListedColormap(palette).with_extremes(bad="0.25")
-    mesh = heat_map(ax, np.where(walls_of(mdp), np.nan, table), mdp.states, cmap=scale, norm=norm)
+def _shade_cells(mdp: MDP, table: _Cells, ax: Axes, norm: Normalize | None = None) -> QuadMesh:
+    # Only the light part of the palette, on which black text and arrows can be read.
+    palette = ListedColormap(colormaps["viridis"](np.linspace(0.45, 1, 256)))
+    colours = Colorizer(palette.with_extremes(bad="0.25"), norm)
+    mesh = heat_map(ax, np.where(walls_of(mdp), np.nan, table), mdp.states, colours)
     ax.set(aspect="equal", ylim=(mdp.shape[0] - 0.5, -0.5))
     return mesh
 
 
-def _write_cells(mdp: MDP, table: np.ndarray, ax: Axes) -> None:
-    size = 9 if max(mdp.shape) <= 6 else 6
+def _write_cells(mdp: MDP, table: _Cells, ax: Axes) -> None:
+    size = 9 if max(mdp.shape) <= READABLE // 2 else 6
     for row, column in np.argwhere(~walls_of(mdp) & (max(mdp.shape) <= READABLE)):
         amount = table[row, column]
         text = f"{amount:.0f}" if 999 < abs(amount) < 1e5 else f"{amount:.3g}"
@@ -160,31 +216,44 @@ def _write_cells(mdp: MDP, table: np.ndarray, ax: Axes) -> None:
 
 def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
     chosen = np.asarray(arrows)
-    chosen = chosen[..., None] == np.arange(4) if chosen.ndim == 2 else chosen
+    chosen = chosen[..., None] == np.arange(len(MOVES)) if chosen.ndim == 2 else chosen
     chosen = chosen & ~np.asarray(mdp.terminal).reshape(*mdp.shape, 1)
-    stride = -(-max(mdp.shape) // 30)
+    stride = math.ceil(max(mdp.shape) / _MOST_ARROWS)
     rows, columns, actions = np.nonzero(chosen[::stride, ::stride])
     down, across = 0.3 * stride * np.array(MOVES)[actions].T
     # A lone arrow sits in the middle of its cell, and several spread out from there.
-    alone = chosen.sum(-1).max() == 1
-    style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
-    style["pivot"] = "middle" if alone else "tail"
-    ax.quiver(columns * stride, rows * stride - 0.08, across, down, width=0.035 * stride, **style)
+    pivot = "middle" if chosen.sum(-1).max() == 1 else "tail"
+    quiver = functools.partial(ax.quiver, angles="xy", scale_units="xy", scale=1, units="xy")
+    quiver(columns * stride, rows * stride - 0.08, across, down, width=0.035 * stride, pivot=pivot)
 
 
 @with_fonts
 def solution(
-    mdp: MDP, solution: Solution, *, costs: bool = False, through: State = None
+    mdp: MDP, solution: Solution, *, costs: bool = False, through: Sequence[int] | None = None
 ) -> np.ndarray:
-    """The pictures that suit the model, on a new figure: a grid, or the policy and the values.
+    """Draw a solution on a new figure: `grid` for a gridworld, and otherwise `policy` and `values`.
 
-    With `costs`, minus the values are shown. With more than two state axes, the section that is
-    drawn holds the state whose indices are `through`.
+    Args:
+        mdp: The model that was solved.
+        solution: Its solution. A finite horizon shows its first step.
+        costs: Show minus the values, and call them costs.
+        through: A state's index along each axis. Only two state axes can be drawn, and the others
+            are held at this state's labels; by default, at their first.
+
+    Returns:
+        An array of Matplotlib axes: `[1]` for a gridworld, and otherwise `[2]`.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> axes = jaxdp.plot.solution(mdp, jaxdp.solve(mdp))
+        >>> [ax.get_title() for ax in axes]
+        ['Policy', 'Values']
+        >>> axes[0].figure.savefig("solution.png")
     """
     if is_grid(mdp):
         return np.array([grid(mdp, solution, costs=costs)])
     axes = new_axes(2)
-    _draw_policies(mdp, {"Policy": getattr(solution, "policy", solution)}, axes[:1], through)
+    _draw_policies(mdp, {"Policy": solution}, axes[:1], through)
     _draw_values(mdp, solution, axes[1], costs, through=through)
     return axes
 
@@ -193,11 +262,29 @@ def solution(
 def iterates(
     mdp: MDP, run: History, steps: Sequence[int] | None = None, *, costs: bool = False
 ) -> np.ndarray:
-    """The policy at each of these steps of a `history`, then the values at the last of them.
+    """Draw the policy at some steps of a `history`, and then the values at the last of them.
 
-    By default the steps run up to the last at which the policy changes; if those are more than
-    eleven, they are spread over the steps at which it does. With `costs`, minus the values are
-    shown.
+    The policies share one colour scale. A gridworld's are arrows, on cells that are shaded by that
+    step's values.
+
+    Args:
+        mdp: The model, which gives the labels.
+        run: What `jaxdp.history` returned.
+        steps: The steps to draw. By default they run up to the last at which the policy changes.
+            If those are more than eleven, they are spread over the steps at which it changes.
+        costs: Show minus the values, and call them costs.
+
+    Returns:
+        An array of a new figure's Matplotlib axes: one for each step, and one for the values.
+
+    Raises:
+        ValueError: If `steps` is empty, or lists a step that the history lacks.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> run = jaxdp.history(mdp, jaxdp.ValueIteration(), 3)
+        >>> [ax.get_title() for ax in jaxdp.plot.iterates(mdp, run, [1, 3])]
+        ['Policy at step 1', 'Policy at step 3', 'Values at step 3']
     """
     policies, all_values = np.asarray(run.policy), np.asarray(run.values)
     steps = _changing_steps(policies) if steps is None else list(dict.fromkeys(steps))
@@ -210,22 +297,20 @@ def iterates(
         _draw_values(mdp, all_values[steps[-1]], axes[-1], costs, when)
         return axes
 
-    # Arrows need no colours, so each step's cells are shaded by its values.
-    tables = [_amounts(mdp, all_values[step], costs)[0] for step in steps]
-    shared = colors.Normalize()
+    tables, nouns = zip(*(_amounts(mdp, all_values[step], costs) for step in steps), strict=True)
+    shared = Normalize()
     shared.autoscale(np.array(tables)[:, ~walls_of(mdp)])
     for (title, arrows), table, ax in zip(titled.items(), tables, axes, strict=False):
         _shade_cells(mdp, table, ax, shared)
         _draw_arrows(mdp, arrows, ax)
         ax.set_title(title)
-    table, noun = _amounts(mdp, all_values[steps[-1]], costs)
-    colour_bar(_shade_cells(mdp, table, axes[-1], shared), noun, axes)
-    _write_cells(mdp, table, axes[-1])
-    axes[-1].set_title(f"{noun.title()}s{when}")
+    colour_bar(_shade_cells(mdp, tables[-1], axes[-1], shared), nouns[-1], axes)
+    _write_cells(mdp, tables[-1], axes[-1])
+    axes[-1].set_title(f"{nouns[-1].title()}s{when}")
     return axes
 
 
-def _changing_steps(policies: np.ndarray) -> list[int]:
+def _changing_steps(policies: Int[np.ndarray, " steps *space"]) -> list[int]:
     changed = np.diff(policies.reshape(len(policies), -1), axis=0).any(1)
     steps = np.flatnonzero(np.append(True, changed))
     if steps[-1] < _MOST_STEPS:
@@ -236,11 +321,26 @@ def _changing_steps(policies: np.ndarray) -> list[int]:
 
 @with_fonts
 def convergence(run: History, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """The largest change in the values at each step of a `history`."""
+    """Draw the largest change in a value at each step of a `history`, on a logarithmic scale.
+
+    Steps that change nothing are left out. To compare methods, draw each on the same axes.
+
+    Args:
+        run: What `jaxdp.history` returned.
+        label: The curve's name in a legend; by default there is none.
+        ax: The Matplotlib axes to draw on; by default, those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> run = jaxdp.history(jaxdp.problems.car_rental(), jaxdp.ValueIteration(), 3)
+        >>> jaxdp.plot.convergence(run, "value iteration").get_yscale()
+        'log'
+    """
     ax = ax or new_axes()[0]
-    iterates = np.asarray(run.values)
-    changes = np.abs(np.diff(iterates.reshape(len(iterates), -1), axis=0)).max(1)
-    ax.plot(np.arange(1, len(iterates)), np.where(changes > 0, changes, np.nan), label=label)
+    changes = np.abs(np.diff(np.reshape(run.values, (len(run.values), -1)), axis=0)).max(1)
+    ax.plot(1 + np.arange(len(changes)), np.where(changes > 0, changes, np.nan), label=label)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     ax.set(xlabel="step", ylabel="largest change in a value", title="Convergence")
     if (changes > 0).any():

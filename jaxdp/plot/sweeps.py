@@ -1,5 +1,6 @@
 """A sweep's results against its parameters, or against its scenarios' names."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
+from matplotlib.axis import Axis
 
 from jaxdp.batch.layout import plain_labels
-from jaxdp.plot.axes import PANEL, heat_map, inches_for, literal, new_axes, new_figure, place
+from jaxdp.plot.axes import PANEL, annotate, heat_map, inches_for, literal, new_axes, place
 from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale, AmountScale
 
@@ -18,9 +19,13 @@ from jaxdp.plot.scales import ActionScale, AmountScale
 _NAME, _ACTIONS = "name", ("start_action", "action")
 #: The most scenarios that each get a labelled row, and the most that each get a line.
 _MOST_ROWS, _MOST_LINES = 60, 20
+#: The most panels of labelled rows that stand side by side.
+_MOST_COLUMNS = 4
 
 
 class _Result(NamedTuple):
+    """A column of results."""
+
     scale: AmountScale | ActionScale
     #: Where each of the table's rows stands on the scale; NaN if it failed.
     numbers: np.ndarray
@@ -44,9 +49,11 @@ class _Result(NamedTuple):
 
 
 class _Parameter(NamedTuple):
+    """A column that results are drawn against."""
+
     name: str
     labels: np.ndarray
-    #: Each of the table's rows' place in `labels`.
+    #: For each row of the table, an index into `labels`.
     places: np.ndarray
 
     @staticmethod
@@ -63,6 +70,10 @@ class _Parameter(NamedTuple):
         index, found = pd.factorize(pd.MultiIndex.from_arrays([names, repeat]))
         return _Parameter("", np.array([name or "(no name)" for name, _ in found]), index)
 
+    def positions(self, axis: Axis) -> np.ndarray:
+        """Label an axis, and return where each row of the table stands on it."""
+        return place(axis, self.name, self.labels)[self.places]
+
 
 @with_fonts
 def sweep(
@@ -70,14 +81,33 @@ def sweep(
     names: str | Sequence[str],
     over: Sequence[str] | None = None,
 ) -> np.ndarray:
-    """Results against the parameters that vary: lines for one, and heat maps for two.
+    """Draw a sweep's results against the parameters that vary, on a new figure.
 
-    `results` is what `jaxdp.sweep` returns, with any state axes selected away, or a DataFrame.
-    With more parameters, the first result is scattered against each.
+    Each result gets a panel: a line for one parameter, and a heat map for two, or coloured dots if
+    the variants do not fill a grid. With more parameters, the first result is scattered against
+    each.
 
-    `over=["name"]` gives each scenario a labelled row, and `["name", parameter]` a line. That is
-    the default for a Dataset whose `variant` coordinate holds names, unless they are too many to
-    read. A result called `start_action` or `action` holds action labels.
+    Args:
+        results: What `jaxdp.sweep` returned, with any state axes selected away by `.sel`; or a
+            DataFrame with a row for each variant.
+        names: The result or results to draw. One called `start_action` or `action` holds action
+            labels.
+        over: The parameters to draw them against; by default, all. `["name"]` gives each scenario
+            a labelled row, and `["name", parameter]` gives each a line. Those are the default for
+            a Dataset whose `variant` coordinate holds names, unless they are too many to read.
+
+    Returns:
+        An array of the Matplotlib axes, one for each panel.
+
+    Raises:
+        ValueError: If a result still has a state axis, or there is no parameter.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"move_cost": [0, 2, 4], "profit": [50.1, 48.9, 48.2]})
+        >>> (ax,) = jaxdp.plot.sweep(table, "profit")
+        >>> ax.get_xlabel(), ax.get_ylabel()
+        ('move cost', 'profit')
     """
     names = [names] if isinstance(names, str) else list(names)
     table = results if isinstance(results, pd.DataFrame) else _as_table(results, names)
@@ -87,10 +117,8 @@ def sweep(
     varying = [name for name in candidates if table[name].nunique(dropna=False) > 1]
     others = [name for name in varying if name != _NAME]
     if _NAME in candidates and len(others) <= 1:
-        scenarios, shown = (
-            _Parameter.scenarios(table, others),
-            [_Result.of(table, n) for n in names],
-        )
+        scenarios = _Parameter.scenarios(table, others)
+        shown = [_Result.of(table, name) for name in names]
         if others:
             return _scenario_lines(shown, scenarios, _Parameter.of(table, others[0]))
         return _scenario_rows(shown, scenarios)
@@ -116,7 +144,7 @@ def _dot_area(count: int) -> float:
 
 
 def _curve(ax: Axes, result: _Result, parameter: _Parameter) -> None:
-    x = place(ax.xaxis, parameter.name, parameter.labels)[parameter.places]
+    x = parameter.positions(ax.xaxis)
     if isinstance(result.scale, ActionScale):
         _action_dots(ax, x, result.numbers, result)
     else:
@@ -124,13 +152,13 @@ def _curve(ax: Axes, result: _Result, parameter: _Parameter) -> None:
         joined = len(parameter.labels) == len(x) and parameter.labels.dtype.kind in "iuf"
         style, size = "o-" if joined else "o", _dot_area(len(x)) ** 0.5
         ax.plot(x[order], result.numbers[order], style, markersize=size)
-    ax.set_ylim(result.scale.along(ax.yaxis))
+    ax.set_ylim(result.scale.label_axis(ax.yaxis))
 
 
 def _action_dots(ax: Axes, x: np.ndarray, y: np.ndarray, result: _Result) -> None:
     # The outline keeps the palest action in sight.
     area, colours = 2 * _dot_area(len(x)), result.scale.colours()
-    ax.scatter(x, y, area, result.numbers, edgecolors="0.3", linewidths=area / 80, **colours)
+    ax.scatter(x, y, area, result.numbers, edgecolors="0.3", lw=area / 80, colorizer=colours)
 
 
 def _map(ax: Axes, result: _Result, across: _Parameter, up: _Parameter) -> None:
@@ -141,51 +169,40 @@ def _map(ax: Axes, result: _Result, across: _Parameter, up: _Parameter) -> None:
         cells = np.full(shape, np.nan)
         cells.flat[cell] = result.numbers
         axes = {up.name: up.labels, across.name: across.labels}
-        result.scale.explain(heat_map(ax, cells, axes, **result.scale.colours()))
+        result.scale.add_colour_bar(heat_map(ax, cells, axes, result.scale.colours()))
         if np.isnan(cells).any():
             # An empty cell must not look like the white in the middle of a colour scale.
             ax.patch.set(hatch="////", edgecolor="0.7")
     else:
-        x = place(ax.xaxis, across.name, across.labels)[across.places]
-        y = place(ax.yaxis, up.name, up.labels)[up.places]
-        dots = ax.scatter(x, y, _dot_area(count), result.numbers, **result.scale.colours())
+        x, y = across.positions(ax.xaxis), up.positions(ax.yaxis)
+        dots = ax.scatter(x, y, _dot_area(count), result.numbers, colorizer=result.scale.colours())
         if isinstance(result.scale, ActionScale):
             dots.set(edgecolor="0.3", linewidth=0.3)
-        result.scale.explain(dots)
+        result.scale.add_colour_bar(dots)
 
 
 def _scenario_rows(results: list[_Result], scenarios: _Parameter) -> np.ndarray:
     """Panels side by side, which share a row for each scenario."""
-    count, bands = len(scenarios.labels), -(-len(results) // 4)
-    columns, height = -(-len(results) // bands), 1 + 0.24 * np.clip(count, 4, _MOST_ROWS)
-    figure = new_figure(1 + inches_for(scenarios.labels) + 3.1 * columns, height * bands)
-    axes = np.array([figure.add_subplot(bands, columns, i + 1) for i in range(len(results))])
+    count, bands = len(scenarios.labels), math.ceil(len(results) / _MOST_COLUMNS)
+    columns, height = math.ceil(len(results) / bands), 1 + 0.24 * np.clip(count, 4, _MOST_ROWS)
+    axes = new_axes(len(results), (3.1, height), 1 + inches_for(scenarios.labels), columns)
     for number, (ax, result) in enumerate(zip(axes, results, strict=True)):
         rows = place(ax.yaxis, "", scenarios.labels, _MOST_ROWS)
         if isinstance(result.scale, ActionScale):
             _action_dots(ax, result.numbers, rows, result)
         else:
             ax.plot(result.numbers, rows, "o", markersize=_dot_area(count) ** 0.5)
-        low, high = result.scale.along(ax.xaxis)
+            ax.locator_params(axis="x", nbins=4)
+        low, high = result.scale.label_axis(ax.xaxis)
         ax.set(xlim=(low, high), ylim=(count - 0.5, -0.5), axisbelow=True)
         ax.set(title=ax.get_xlabel(), xlabel="")
         ax.tick_params(labelleft=number % columns == 0)
         ax.grid(axis="y", color="0.9")
-        if isinstance(result.scale, AmountScale):
-            ax.locator_params(axis="x", nbins=4)
         for row, amount in enumerate(result.numbers if count <= _MOST_ROWS else ()):
             # Each figure stands beside its dot, on the side that has more room.
-            side = -1 if amount > (low + high) / 2 else 1
-            ax.annotate(
-                result.text(amount),
-                (amount if np.isfinite(amount) else low, row),
-                (7 * side, 0),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                va="center",
-                size=8,
-                color="0.2" if np.isfinite(amount) else "0.5",
-            )
+            offset, side = ((-7, 0), "right") if amount > (low + high) / 2 else ((7, 0), "left")
+            x, grey = (amount, "0.2") if np.isfinite(amount) else (low, "0.5")
+            annotate(ax, result.text(amount), (x, row), offset, ha=side, va="center", color=grey)
     return axes
 
 
@@ -195,21 +212,19 @@ def _scenario_lines(results: list[_Result], scenarios: _Parameter, over: _Parame
     few = len(scenarios.labels) <= _MOST_LINES
     height = max(PANEL[1], 1 + 0.18 * min(len(scenarios.labels), _MOST_ROWS))
     axes = new_axes(len(results), (PANEL[0], height), 0.7 + 2 * inches_for(scenarios.labels))
-    lines: list[Line2D] = []
     for ax, result in zip(axes, results, strict=True):
         if isinstance(result.scale, ActionScale) or not few:
             _map(ax, result, over, scenarios)
             place(ax.yaxis, "", scenarios.labels, _MOST_ROWS)
             ax.invert_yaxis()
             continue
-        x, order = place(ax.xaxis, over.name, over.labels)[over.places], np.argsort(over.places)
-        lines = []
+        x, order = over.positions(ax.xaxis), np.argsort(over.places)
         for scenario in range(len(scenarios.labels)):
             rows = order[scenarios.places[order] == scenario]
             style = f"C{scenario % 10}" + ("o-" if scenario < 10 else "s--")
-            lines += ax.plot(x[rows], result.numbers[rows], style, markersize=3)
-        ax.set_ylim(result.scale.along(ax.yaxis))
-    if lines:
+            ax.plot(x[rows], result.numbers[rows], style, markersize=3)
+        ax.set_ylim(result.scale.label_axis(ax.yaxis))
+    if lines := next((ax.lines for ax in axes if ax.lines), None):
         labels = [literal(name) for name in scenarios.labels]
         axes[0].figure.legend(lines, labels, loc="outside right upper", fontsize=8)
     return axes
