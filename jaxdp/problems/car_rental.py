@@ -15,6 +15,7 @@ from jaxdp.backend.convert import is_traced, whole
 from jaxdp.backend.limits import check_count, check_table
 from jaxdp.backend.record import Record
 from jaxdp.model import MDP, Factored, static
+from jaxdp.model.labels import Labels
 from jaxdp.problems.distributions import Counts, histogram, poisson
 from jaxdp.problems.fleet_moves import Routes, as_routes, moves
 from jaxdp.problems.parameters import Numbers, one_of, sizes
@@ -117,14 +118,16 @@ def car_rental(
     return numbers.finish(mdp, discount)._with(lazy_metrics=metrics)  # `rates` are copies.
 
 
-def first_lot_moves(mdp: MDP) -> tuple[str, np.ndarray] | None:
-    """A caption, and a number `[A]` for each action; None unless the model is a car rental."""
-    if getattr(mdp.lazy_metrics.get("moved"), "func", None) is not _moved:
-        return None
-    labels = np.asarray(mdp.actions)
-    if labels.ndim == 1:
-        return "cars moved from lot 1 to lot 2", labels
-    return "cars that lot 1 gains", labels[:, 0]
+class _MoveLabels(Labels):
+    #: What a label's first number counts. Pictures of a policy show that number, under this.
+    caption: str = static()
+
+
+def _move_labels(net: np.ndarray) -> Labels:
+    """The actions' labels, from the cars `[A, lots]` that each lot gains."""
+    if net.shape[1] == 2:
+        return _MoveLabels(None, range(net[0, 1], net[-1, 1] + 1), "cars moved from lot 1 to lot 2")
+    return _MoveLabels(Labels.of(net, "actions").numbers, None, "cars that lot 1 gains")
 
 
 def _per_lot(value: Any, rank: int) -> int | None:
@@ -233,7 +236,7 @@ def _build(fleet: _Fleet, rates: _Rates) -> MDP:
         rewards.T,
         allowed=fleet.allowed().T,
         states={f"lot_{lot + 1}": size for lot, size in enumerate(fleet.shape)},
-        actions=range(net[0, 1], net[-1, 1] + 1) if len(fleet.shape) == 2 else net,
+        actions=_move_labels(net),
         continuing=True,
     )
 
