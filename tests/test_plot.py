@@ -34,6 +34,17 @@ def test_the_policy_map_is_centred_on_no_move():
     assert not (values.get_xticks() % 1).any()
 
 
+def test_the_action_labels_supply_the_caption():
+    def colour_bar_of(mdp):
+        mesh = plot.policy(mdp, np.zeros(mdp.shape, int)).collections[0]
+        return mesh.colorbar.ax.get_ylabel(), mesh.get_array().max()
+
+    two_lots, three_lots = car_rental().replace(metrics={}), car_rental(1, 1, (1, 1, 1), 1)
+    assert colour_bar_of(two_lots) == ("cars moved from lot 1 to lot 2", -5)
+    assert colour_bar_of(three_lots) == ("cars that lot 1 gains", 2)
+    assert colour_bar_of(car_rental().replace(actions=11)) == ("action", 0)
+
+
 def test_a_grid_has_an_arrow_in_each_open_cell():
     mdp = grid_4x3(discount=0.9)
     ax = plot.grid(mdp, jaxdp.solve(mdp, jaxdp.ValueIteration()))
