@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxdp.backend.arrays import on_cpu, working_dtype
 from jaxdp.backend.machine import core_count
+from jaxdp.backend.spelling import spelled
 
 T = TypeVar("T")
 
@@ -76,7 +77,8 @@ def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
     if type(value) is int and least <= value <= most:
         return value
     if is_traced(value):
-        raise ValueError(f"{name} is a size, so it cannot be traced; in a sweep, name it in static")
+        remedy = spelled("in a sweep, name it in {static}")
+        raise ValueError(f"{name} is a size, so it cannot be traced; {remedy}")
     number = value if type(value) is int else as_array(value, name)
     if np.ndim(number) or not least <= number <= most or number == np.inf or number != int(number):
         limit = "up" if most == np.inf else f"to {most:,}"

@@ -11,6 +11,7 @@ import numpy as np
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.convert import is_traced
 from jaxdp.backend.program import Program
+from jaxdp.backend.spelling import spelled
 from jaxdp.batch.keywords import declared_static
 from jaxdp.batch.plan import Column, Plan
 from jaxdp.model.mdp import MDP
@@ -62,7 +63,7 @@ class Job:
         except jax.errors.JAXTypeError as error:
             raise ValueError(
                 f"build needs the value of a traced parameter ({', '.join(traced)}); "
-                "write it with jax.numpy, or name the parameter in static"
+                + spelled("write it with jax.numpy, or name the parameter in {static}")
             ) from error
         if not isinstance(mdp, MDP):
             raise ValueError(f"build must return a jaxdp.MDP, not {type(mdp).__name__}")

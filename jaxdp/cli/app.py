@@ -18,6 +18,7 @@ from jaxdp import SolveError
 from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
+from jaxdp.backend.spelling import command_line_spelling
 from jaxdp.cli import options, settings
 from jaxdp.cli.catalogue import FileOptions, find_problem, names_a_table
 from jaxdp.cli.describing import describe_problem, list_problems
@@ -71,7 +72,7 @@ def _running(float32: bool) -> Iterator[None]:
         return typer.Exit(status)
 
     try:
-        with jax.enable_x64(not float32), _notices():
+        with jax.enable_x64(not float32), _notices(), command_line_spelling():
             yield
     except SolveError as error:
         raise stop(error, FAILED) from None

@@ -9,18 +9,10 @@ import numpy as np
 
 from jaxdp import MDP, Solution
 from jaxdp.cli.wording import Legend, shown, state_labels
-from jaxdp.model.status import MORE_DIGITS
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 
 #: Larger tables are left to --out.
 _SIDE, _ROWS = 41, 130
-_OPTIONS = {
-    "call solve_average": "give --average",
-    MORE_DIGITS: "leave out --float32",
-    "pass a larger tol": "give a larger --tol",
-    "raise max_steps or tol": "give a larger --tol",
-    " in static": " in --static",
-}
 
 
 def aligned(rows: Iterable[Sequence[Any]]) -> str:
@@ -142,8 +134,4 @@ def rounded_up(bound: float) -> str:
 
 
 def in_one_line(message: Any) -> str:
-    """With the library's advice in the command line's terms."""
-    text = " ".join(str(message).split())
-    for python, option in _OPTIONS.items():
-        text = text.replace(python, option)
-    return text
+    return " ".join(str(message).split())

@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.convert import as_array, as_floats, is_traced
+from jaxdp.backend.spelling import spelled
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
 from jaxdp.model.labels import Space
 from jaxdp.model.precision import before_narrowing
-from jaxdp.model.status import MORE_DIGITS
 
 #: Other orders of a tensor's axes, and the transposition that mends each.
 _OTHER_ORDERS = {
@@ -95,5 +95,6 @@ def as_discount(discount: Any, dtype: Any) -> Any:
     if not 0 <= float(discount) <= 1:
         raise ValueError(f"discount must be between 0 and 1, not {discount}")
     if np.asarray(discount, dtype) == 1 > float(discount):
-        raise ValueError(f"a discount of {discount} rounds to 1 in {dtype}; {MORE_DIGITS}")
+        remedy = spelled("{more_digits}")
+        raise ValueError(f"a discount of {discount} rounds to 1 in {dtype}; {remedy}")
     return np.array(discount, dtype)

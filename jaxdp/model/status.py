@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.spelling import spelled
 
 
 class Status(enum.IntEnum):
@@ -39,24 +40,23 @@ class Status(enum.IntEnum):
     def advice(self) -> str:
         """The cause and the remedy, as a sentence without its full stop."""
         narrow = working_dtype() != jnp.float64 and self in _CURED_BY_DIGITS
-        return _ADVICE[self] + (f", or {MORE_DIGITS}" if narrow else "")
+        return spelled(_ADVICE[self] + (", or {more_digits}" if narrow else ""))
 
 
 #: Codes from here on mean that the input was bad, so there is no iterate worth returning.
 FIRST_INVALID = Status.NO_ACTION
 
-MORE_DIGITS = "use float64 (jax_enable_x64)"
 _CURED_BY_DIGITS = (Status.PRECISION, Status.OVERFLOW, Status.UNCERTIFIED, Status.ILL_CONDITIONED)
 
 _ADVICE = {
     Status.NOT_RUN: "this variant belongs to another shard, or its sweep was stopped",
     Status.CONVERGED: "the error bound meets the tolerance",
-    Status.MAX_STEPS: "the step limit came before the tolerance; raise max_steps or tol, "
+    Status.MAX_STEPS: "the step limit came before the tolerance; {more_steps}, "
     "or use the default method",
-    Status.PRECISION: "rounding error is larger than the tolerance; pass a larger tol",
+    Status.PRECISION: "rounding error is larger than the tolerance; {larger_tol}",
     Status.OVERFLOW: "the values overflowed; scale the rewards down",
     Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
-    "add a terminal state, use a discount below 1, or call solve_average",
+    "add a terminal state, use a discount below 1, or {average}",
     Status.UNCERTIFIED: "no error bound could be proved at discount 1, because a loop's rewards "
     "cancel or episodes last too long for this precision; use a discount below 1",
     Status.MULTICHAIN: "the best average reward differs between states; solve each closed "

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxdp.backend.convert import as_array, brief, is_traced, whole
 from jaxdp.backend.limits import MAX_INDEX
+from jaxdp.backend.spelling import spelled
 from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.loop import Method, Request
 from jaxdp.model.mdp import MDP
@@ -26,7 +27,7 @@ def check_model(mdp: MDP, *, needs_discount: bool = True) -> None:
     mdp.check_single()
     check_usable(mdp.dtype)
     if needs_discount and mdp.discount is None:
-        raise ValueError("this model has no discount; give it one, or call solve_average")
+        raise ValueError(spelled("this model has no discount; give it one, or {average}"))
 
 
 def as_method(method: Any) -> Method:
