@@ -1,4 +1,4 @@
-"""Other libraries' conventions, and tables."""
+"""Models from other libraries, and files of models, scenarios and policies."""
 
 from jaxdp.io.environments import from_gymnasium
 from jaxdp.io.grids import read_grid

@@ -1,12 +1,21 @@
 """Numbers and lists as people type them."""
 
 import ast
+import contextlib
+import datetime
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+#: What a file holds. Text files have only strings, and an empty cell is "".
+Cell: TypeAlias = str | float | datetime.date | datetime.time | datetime.timedelta
+#: What a cell can set a parameter to.
+Value: TypeAlias = "str | float | tuple[Value, ...] | None"
 
 _TIDY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}
@@ -19,10 +28,16 @@ _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 #: Accounting formats show 0 as a dash beside the currency's sign.
 _ACCOUNTING_ZERO = re.compile(r"[$€£¥]\s*[-\u2013\u2014]|[-\u2013\u2014]\s*[$€£¥]")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_CONSTANTS = {"true": True, "false": False, "none": None}
+_LITERAL_ERRORS = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError)
+#: How far a spreadsheet may have rounded a label, as a share of the largest label.
+_LABEL_ROUNDING = 1e-5
+#: Up to here, a float holds every whole number.
+_EXACT_INTEGERS = 2**53
 
 
-def decimal_mark(cells: Iterable[Any], delimiter: str | None) -> str | None:
-    """The mark that a file's numbers show that it uses, or None if that cannot be told."""
+def decimal_mark(cells: Iterable[Cell], delimiter: str | None) -> str | None:
+    """The decimal mark in these cells: "." or ",", "" if none shows one, or None if in doubt."""
     marks = set()
     for cell in cells:
         if isinstance(cell, str) and ("." in cell or "," in cell):
@@ -40,13 +55,14 @@ def decimal_mark(cells: Iterable[Any], delimiter: str | None) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def number(cell: Any, mark: str | None = ".") -> float:
+def number(cell: object, mark: str | None = ".") -> float:
     """A finite number from `1.5`, `1,5`, `1 234,5`, `$10`, `90%` or `1/3`.
 
     `mark` is what `decimal_mark` found; it decides what `1,234` and `1.234` mean.
     """
+    found = math.nan
     if isinstance(cell, int | float) and not isinstance(cell, bool):
-        value = float(cell)
+        found = float(cell)
     elif isinstance(cell, str):
         if cell.startswith("="):
             raise ValueError(
@@ -54,12 +70,10 @@ def number(cell: Any, mark: str | None = ".") -> float:
                 "recalculate and save it"
             )
         is_zero = _ACCOUNTING_ZERO.fullmatch(cell.strip())
-        value = 0.0 if is_zero else _parse(cell.translate(_TIDY).strip(), mark)
-    else:
-        value = math.nan
-    if not math.isfinite(value):
+        found = 0.0 if is_zero else _parse(cell.translate(_TIDY).strip(), mark)
+    if not math.isfinite(found):
         raise ValueError("the cell is empty" if cell == "" else f"{str(cell)!r} is not a number")
-    return value
+    return found
 
 
 def _parse(text: str, mark: str | None) -> float:
@@ -76,13 +90,9 @@ def _parse(text: str, mark: str | None) -> float:
     if grouped := _GROUPED.fullmatch(text):
         return float(grouped[1].replace(grouped[2], "") + (grouped[3] or "").replace(",", "."))
     if text.endswith("%") and text.count("%") == 1:
-        # Shifting the exponent gives exactly the float that the decimal fraction would.
+        # Exact division makes 0.7% the very float that 0.007 is.
         percent = _parse(text[:-1].strip(), mark)
-        return (
-            percent / 100
-            if "e" in repr(percent) or not math.isfinite(percent)
-            else float(f"{percent}e-2")
-        )
+        return float(Fraction(repr(percent)) / 100) if math.isfinite(percent) else percent
     if loss := re.fullmatch(r"\(([0-9][0-9., ]*)\)", text):  # As accountants write it.
         return -_parse(loss[1], mark)
     if fraction := re.fullmatch(r"([+-]?\d{1,15}) */ *([1-9]\d{0,14})", text, re.ASCII):
@@ -90,7 +100,7 @@ def _parse(text: str, mark: str | None) -> float:
     return math.nan
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     try:
         number(cell)
     except ValueError:
@@ -98,80 +108,70 @@ def is_number(cell: Any) -> bool:
     return True
 
 
-def label(cell: Any) -> str:
+def label(cell: object) -> str:
     """A cell as a name; a spreadsheet's `3.0` is `"3"`."""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def find_label(labels: Any, cell: Any, mark: str | None = ".") -> int:
-    """Where a typed label stands among `labels[n]`. A spreadsheet may have rounded it."""
-    labels = np.asarray(labels)
-    if labels.dtype.kind == "U":
-        exact = labels == label(cell)
-        matches = exact if exact.any() else np.char.lower(labels) == label(cell).lower()
-    else:
+def int_if_whole(amount: float) -> float:
+    return int(amount) if amount.is_integer() and abs(amount) < _EXACT_INTEGERS else amount
+
+
+def find_label(labels: ArrayLike, cell: Cell, mark: str | None = ".") -> int:
+    """Where a typed label stands in a vector of labels. A spreadsheet may have rounded it."""
+    labels, typed = np.asarray(labels), label(cell)
+    if labels.dtype.kind == "f":
         distances = np.abs(labels - number(cell, mark))
-        matches = (distances == distances.min()) & (
-            distances <= 1e-5 * np.abs(labels).max() * (labels.dtype.kind == "f")
-        )
-        if not matches.any() and labels.dtype.kind == "f":
-            nearest = labels[distances.argmin()]
-            raise ValueError(
-                f"{label(cell)!r} is not one of the labels; the nearest is {nearest:.7g}"
-            )
+        if distances.min() <= _LABEL_ROUNDING * np.abs(labels).max():
+            return int(distances.argmin())
+        nearest = labels[distances.argmin()]
+        raise ValueError(f"{typed!r} is not one of the labels; the nearest is {nearest:.7g}")
+    if labels.dtype.kind != "U":
+        matches = labels == number(cell, mark)
+    elif not (matches := labels == typed).any():
+        matches = np.char.lower(labels) == typed.lower()
     if not matches.any():
         known = " ".join(np.array2string(labels, threshold=20, separator=", ").split())
-        raise ValueError(f"{label(cell)!r} is not one of {known}")
+        raise ValueError(f"{typed!r} is not one of {known}")
     return int(matches.argmax())
 
 
-def value(cell: Any, default: Any, mark: str | None = ".") -> Any:
+def value(cell: Cell, default: object, mark: str | None = ".") -> Value:
     """A parameter's value, of the kind that its default is: text, true or false, or numbers.
 
-    Several numbers are written in brackets, as in `(3, 4)`. With no telling default, anything
-    that is not a number is text.
+    Several numbers are written in brackets, as in `(3, 4)`. If the default is of none of these
+    kinds, anything that does not start like a number is text.
     """
-    if cell == "":
+    text = label(cell)
+    if not text:
         raise ValueError("the cell is empty")
     if isinstance(default, str):
-        return label(cell)
+        return text
     if isinstance(default, bool):
-        if label(cell).lower() not in _TRUTH:
-            raise ValueError(f"{label(cell)!r} is not true or false")
-        return _TRUTH[label(cell).lower()]
-    if isinstance(cell, str) and cell[0] in "([":
-        return _listed(cell)
+        if text.lower() not in _TRUTH:
+            raise ValueError(f"{text!r} is not true or false")
+        return _TRUTH[text.lower()]
+    if text[0] in "([":
+        return _listed(text)
     if isinstance(default, tuple | list) and isinstance(cell, str) and re.search("[,; ]", cell):
         raise ValueError(f"{cell!r} could be one number or several; write a list as (3, 4)")
-    if not isinstance(default, int | float | tuple | list) and not re.match(
-        r"[-+.=$€£¥\d]", label(cell)
-    ):
-        return {"true": True, "false": False, "none": None}.get(label(cell).lower(), label(cell))
-    found = number(cell, mark)
-    return int(found) if found.is_integer() and abs(found) < 2**53 else found
+    if isinstance(default, int | float | tuple | list) or re.match(r"[-+.=$€£¥\d]", text):
+        return int_if_whole(number(cell, mark))
+    return _CONSTANTS.get(text.lower(), text)
 
 
-def _listed(text: str) -> Any:
-    def checked(item: Any) -> Any:
+def _listed(text: str) -> Value:
+    def checked(item: object) -> Value:
         if isinstance(item, tuple | list):
             return tuple(map(checked, item))
-        return item if item is None or (type(item) is int and abs(item) < 2**53) else number(item)
+        if item is None or (type(item) is int and abs(item) < _EXACT_INTEGERS):
+            return item
+        return number(item)
 
     # With semicolons between the entries, a comma is a decimal mark.
     source = text.replace(",", ".").replace(";", ",") if ";" in text else text
-    try:
-        if re.search(r"[^-+\d\s.,()\[\]eE]", source.replace("None", "")):
-            raise ValueError
-        found = checked(ast.literal_eval(source))
-        if not isinstance(found, tuple) and text[0] == "(":
-            raise ValueError
-    except (
-        ValueError,
-        SyntaxError,
-        TypeError,
-        MemoryError,
-        RecursionError,
-        OverflowError,
-    ) as error:
-        raise ValueError(f"{text!r} is not a list of numbers such as (3, 4)") from error
-    return found
+    if re.fullmatch(r"([-+\d\s.,()\[\]eE]|None)*", source):
+        with contextlib.suppress(*_LITERAL_ERRORS):
+            if isinstance(found := checked(ast.literal_eval(source)), tuple):
+                return found
+    raise ValueError(f"{text!r} is not a list of numbers such as (3, 4)")

@@ -4,13 +4,13 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jaxdp.io import cells
+from jaxdp.io.cells import Cell
 from jaxdp.io.footers import without_footers, without_totals
 from jaxdp.io.headers import Header, split_unit
 from jaxdp.io.sheets import LEADING_ROWS, Row, Sheet, read_sheet
-from jaxdp.model.names import unknown_name
 
 T = TypeVar("T")
 
@@ -36,16 +36,16 @@ class Columns:
         labels: Collection[str] = (),
         totals: bool = False,
     ) -> None:
-        self._header = header = known if isinstance(known, Header) else Header(known)
+        self.header = header = known if isinstance(known, Header) else Header(known)
         self.sheet = source if isinstance(source, Sheet) else read_sheet(source, header.score)
         at = self._find_header()
         self._top = self.sheet.rows[at]
-        titles = [" ".join(cells.label(cell).split()) for cell in self._top.cells]
         # Files that were joined repeat their header.
         body = [row for row in self.sheet.rows[at + 1 :] if row.cells != self._top.cells]
         self._misspellings: dict[str, str] = {}
-        places = self._places(titles, body)
-        self.titles = {name: titles[place] for name, place in places.items()}
+        #: Each known column's header, as it was typed.
+        self.titles: dict[str, str] = {}
+        places = self._places(body)
         for name in required:
             self.require(name)
         if self._misspellings and not required:
@@ -57,56 +57,52 @@ class Columns:
         if not body:
             raise ValueError(f"{self.sheet.name} has no rows below its header")
 
+        #: The number in the file of each row of data.
         self.rows = [row.number for row in body]
         self.cells = {name: [row.at(place) for row in body] for name, place in places.items()}
-        self.others: dict[str, list[Any]] = {}
+        self.others: dict[str, list[Cell]] = {}
         for place in range(max(len(row.cells) for row in [self._top, *body])):
             if place not in places.values():
                 self._keep_other(place, [row.at(place) for row in body], body[0])
 
     def _find_header(self) -> int:
-        rows, header = self.sheet.rows, self._header
+        rows, header = self.sheet.rows, self.header
         at = header.find(rows)
-        is_found = at is not None and header.score([rows[at]]) >= 1
-        for row in rows[: at if is_found else LEADING_ROWS]:
-            names = [
-                cell
-                for cell in row.cells
-                if isinstance(cell, str) and header.name_of(cell.rstrip(":= ")) in header.sought
-            ]
+        if at is not None and header.score([rows[at]]) >= 1:
+            above = rows[:at]
+            problem = "has a value above the header, where it would be ignored; make it a column"
+        else:
+            above = rows[:LEADING_ROWS]
+            problem = "heads a row, but it must head a column; transpose the table"
+        for row in above:
+            texts = (cell for cell in row.cells if isinstance(cell, str))
+            names = [text for text in texts if header.name_of(text.rstrip(":= ")) in header.sought]
             if names and any(map(cells.is_number, row.cells)):
-                raise self.sheet.layout_error(
-                    f"row {row.number}: {names[0]!r} has a value above the header, where it would "
-                    "be ignored; make it a column"
-                    if is_found
-                    else f"row {row.number}: {names[0]!r} heads a row, but it must head a column; "
-                    "transpose the table"
-                )
+                raise self.sheet.layout_error(f"{names[0]!r} {problem}", row=row.number)
         if at is None:
-            raise self.sheet.layout_error(
-                f"row {rows[0].number}: the header is missing, or has no known name; the columns "
-                f"can be {', '.join(header.known)}"
-            )
+            problem = "the header is missing, or has no known name; the columns can be "
+            raise self.sheet.layout_error(problem + ", ".join(header.known), row=rows[0].number)
         return at
 
-    def _places(self, titles: list[str], body: list[Row]) -> dict[str, int]:
+    def _places(self, body: list[Row]) -> dict[str, int]:
         """Where each known column is. A synonym counts unless the name itself is there."""
-        header, places = self._header, dict[str, int]()
-        spelt = [header.name_of(title) for title in titles]
+        titles = [" ".join(cells.label(cell).split()) for cell in self._top.cells]
+        spelt, places = list(map(self.header.name_of, titles)), {}
         for place, title in enumerate(titles):
-            name = spelt[place] or header.synonym_of(title)
+            name = spelt[place] or self.header.synonym_of(title)
             if name is None:
-                self._check_not_near_miss(title, spelt, (row.at(place) for row in body))
+                self._check_unknown(title, spelt, (row.at(place) for row in body))
             elif spelt[place] or name not in spelt:
                 if name in places:
-                    both = f"as {titles[places[name]]!r} and {title!r}"
+                    both = f"as {self.titles[name]!r} and {title!r}"
                     raise self.header_error(f"the column {name!r} is there twice, {both}")
-                places[name] = place
+                places[name], self.titles[name] = place, title
         return places
 
-    def _check_not_near_miss(self, title: str, present: list[Any], column: Iterable[Any]) -> None:
-        misspelt, overlaps = self._header.misspelling_of(title), self._header.overlaps_of(title)
-        # `Old price` beside `price` is no slip. Alone, it would leave the price at its default.
+    def _check_unknown(self, title: str, present: list[str | None], column: Iterable[Cell]) -> None:
+        """Note a misspelt header, and refuse numbers below one such as `Rental price`."""
+        misspelt, overlaps = self.header.misspelling_of(title), self.header.overlaps_of(title)
+        # `Old price` beside `price` is no mistake. Alone, it would leave the price at its default.
         absent = [name for name in overlaps if name not in present]
         if misspelt and (misspelt not in overlaps or misspelt in absent):
             self._misspellings[misspelt] = title
@@ -120,14 +116,14 @@ class Columns:
             f"only a remark, name it 'Note: {title}'"
         )
 
-    def _keep_other(self, place: int, column: list[Any], first: Row) -> None:
+    def _keep_other(self, place: int, column: list[Cell], first: Row) -> None:
         title = cells.label(self._top.at(place))
         if not title:
             typed = [cells.label(cell) for cell in column]
             counted = ([str(i + start) for i in range(len(column))] for start in (0, 1))
             if not any(typed) or (place == 0 and typed in counted):  # pandas and R number rows.
                 return
-            numeric = [i for i, cell in enumerate(column) if cells.is_number(cell)]
+            numeric = any(map(cells.is_number, column))
             if numeric and column[0] != "" and not any(map(cells.is_number, first.cells)):
                 raise self.header_error(
                     "the header takes two rows, or has merged cells; give each column one header "
@@ -135,23 +131,22 @@ class Columns:
                 )
             if numeric:
                 at = next(i for i, text in enumerate(typed) if text)
-                raise ValueError(
-                    f"{self.sheet.name}, row {self.rows[at]}: {typed[at]!r} is in "
-                    f"column {place + 1}, which has no header"
-                )
+                problem = f"{typed[at]!r} is in column {place + 1}, which has no header"
+                raise self.sheet.error(problem, row=self.rows[at])
         is_distinct = title and title not in self.others
         self.others[title if is_distinct else f"{title} column {place + 1}".strip()] = column
 
-    def require(self, *choices: str, remedy: str = "") -> str:
+    def first_of(self, *choices: str) -> str | None:
         """The first of these columns that is there."""
-        if present := [name for name in choices if name in self.titles]:
-            return present[0]
+        return next((name for name in choices if name in self.titles), None)
+
+    def require(self, *choices: str, remedy: str = "") -> None:
+        """Raise unless one of these columns is there."""
+        if self.first_of(*choices):
+            return
         if misspelt := [name for name in choices if name in self._misspellings]:
             raise self._near_miss(misspelt[0], self._misspellings[misspelt[0]])
         raise self.header_error(f"the column {' or '.join(map(repr, choices))} is missing{remedy}")
-
-    def unknown_column(self, title: str) -> ValueError:
-        return self.header_error(str(unknown_name("column", title, self._header.known)))
 
     def is_percentage(self, name: str) -> bool:
         """Whether the column's header says so."""
@@ -160,11 +155,10 @@ class Columns:
 
     def decimal_mark(self, names: Iterable[str]) -> str | None:
         """As `cells.decimal_mark`, going by these columns."""
-        return cells.decimal_mark(
-            (cell for name in names for cell in set(self.cells[name])), self.sheet.delimiter
-        )
+        distinct = {cell for name in names for cell in self.cells[name]}
+        return cells.decimal_mark(distinct, self.sheet.delimiter)
 
-    def read(self, name: str, convert: Callable[[Any], T]) -> list[T]:
+    def read(self, name: str, convert: Callable[[Cell], T]) -> list[T]:
         """A column, converted; a `ValueError` gains the cell's place."""
         convert, found = functools.lru_cache(4096, typed=True)(convert), []
         try:
@@ -175,7 +169,7 @@ class Columns:
         return found
 
     def header_error(self, problem: str) -> ValueError:
-        return self.sheet.layout_error(f"row {self._top.number}: {problem}")
+        return self.sheet.layout_error(problem, row=self._top.number)
 
     def error(self, index: int, name: str, problem: str) -> ValueError:
-        return ValueError(f"{self.sheet.name}, row {self.rows[index]}, column {name}: {problem}")
+        return self.sheet.error(problem, row=self.rows[index], column=name)

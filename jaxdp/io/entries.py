@@ -1,37 +1,39 @@
 """A model from a list of its transitions, each with a reward of its own."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxdp.backend.limits import check_table
 from jaxdp.forms.payments import Payments
-from jaxdp.forms.ragged import from_scipy
+from jaxdp.forms.ragged import Ragged, from_scipy
 from jaxdp.model import MDP
 
 
-class Entries(NamedTuple):
-    """Equally long vectors, in any order. A pair may list a successor more than once."""
+def from_entries(
+    pairs: Int[np.ndarray, " entries"],
+    successors: Int[np.ndarray, " entries"],
+    chances: Float[np.ndarray, " entries"],
+    rewards: Float[np.ndarray, " entries"],
+    shape: tuple[int, int],
+    **options: Any,
+) -> MDP:
+    """A model of `shape` states and actions, whose memory follows the number of entries.
 
-    #: `state * A + action`
-    pairs: np.ndarray
-    successors: np.ndarray
-    chances: np.ndarray
-    rewards: np.ndarray
-
-
-def from_entries(entries: Entries, shape: tuple[int, int], discount: Any, **options: Any) -> MDP:
-    """Of `shape` states and actions. Memory follows the entries. The options are `MDP`'s."""
+    A pair is `state * A + action`. The entries may come in any order, and a pair may list a
+    successor more than once. The options are `MDP`'s.
+    """
     from scipy import sparse
 
     states, actions = shape
     check_table(states, actions, 40, "use fewer distinct actions")
-    order = np.argsort(entries.pairs, kind="stable")
-    pairs, successors, chances, rewards = (column[order] for column in entries)
+    order = np.argsort(pairs, kind="stable")
+    pairs, successors, chances, rewards = (x[order] for x in (pairs, successors, chances, rewards))
     rewards = np.where(chances != 0, rewards, 0.0)
     starts = np.searchsorted(pairs, np.arange(states * actions + 1))
 
-    def laid_out(amounts: np.ndarray) -> Any:
+    def laid_out(amounts: np.ndarray) -> Ragged:
         matrix = sparse.csr_array((amounts, successors, starts), (states * actions, states))
         return from_scipy(matrix, actions)
 
@@ -41,7 +43,7 @@ def from_entries(entries: Entries, shape: tuple[int, int], discount: Any, **opti
     with np.errstate(invalid="ignore"):
         np.add.at(earned, pairs, chances.astype(np.longdouble) * rewards)
         means = (earned / np.where(totals > 0, totals, 1)).astype(float)
-    mdp = MDP(laid_out(chances), means.reshape(shape), discount, **options)
+    mdp = MDP(laid_out(chances), means.reshape(shape), **options)
     paid = laid_out(rewards.astype(mdp.dtype))
     payments = Payments(paid.probabilities, None if paid.tail is None else paid.tail.probabilities)
     return mdp._with(pairs=mdp.pairs._with(payments=payments))

@@ -1,11 +1,17 @@
 """Models from Gymnasium's tabular environments. Gymnasium is not imported."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float
 
+from jaxdp.backend.shapes import Number
 from jaxdp.model import MDP, Sparse
+
+_Outcomes: TypeAlias = Sequence[tuple[float, int, float, bool]]
+_ByAction: TypeAlias = Mapping[int, _Outcomes] | Sequence[_Outcomes]
+_Table: TypeAlias = Mapping[int, _ByAction] | Sequence[_ByAction]
 
 _PACKAGES = ("gymnasium", "gym")
 #: Gymnasium's classes whose `step` passes on an episode's states, actions and rewards unchanged.
@@ -26,15 +32,28 @@ _HARMLESS = frozenset(
 )
 
 
-def from_gymnasium(env: Any, discount: Any) -> MDP:
-    """From a tabular environment, or from its table
-    `P[state][action] = [(probability, next, reward, terminated)]`.
+def from_gymnasium(env: object, discount: Number | None) -> MDP:
+    """Build a model from a tabular Gymnasium environment, such as FrozenLake or Taxi.
 
     `terminated` belongs to the transition: the same state may be entered with it or without.
     A time limit is not part of the model.
 
+    Args:
+        env: The environment, or its table
+            `P[state][action] = [(probability, next, reward, terminated), ...]`.
+        discount: From 0 to 1, or None for the average reward.
+
+    Returns:
+        A model with the environment's numbering. An action with no outcomes is forbidden.
+
     Raises:
-        ValueError: If a wrapper, a subclass or an option may make `step` depart from `P`.
+        ValueError: If there is no valid table, or if a wrapper, a subclass or an option may make
+            `step` depart from it.
+
+    Example:
+        >>> P = {0: {0: [(0.5, 0, 1.0, False), (0.5, 0, 3.0, True)]}}
+        >>> jaxdp.io.from_gymnasium(P, 0.9).rewards.tolist()
+        [[2.0]]
     """
     table = env if isinstance(env, Mapping | list | tuple) else _faithful_table(env)
     try:
@@ -45,13 +64,12 @@ def from_gymnasium(env: Any, discount: Any) -> MDP:
             "with states and actions numbered from 0"
         ) from error
     chances, successors, rewards, ends = np.moveaxis(entries, -1, 0)
-    return MDP(
-        Sparse(successors.astype(int), chances, ends != 0), rewards, discount, allowed=allowed
-    )
+    form = Sparse(successors.astype(int), chances, ends != 0)
+    return MDP(form, rewards, discount, allowed=allowed)
 
 
-def _padded(table: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The outcomes `[S, A, K, 4]`, and the mask `[S, A]` of pairs that have any."""
+def _padded(table: _Table) -> tuple[Float[np.ndarray, "S A K 4"], Bool[np.ndarray, "S A"]]:
+    """The outcomes, and the mask of pairs that have any."""
     rows = [[table[s][a] for a in range(len(table[s]))] for s in range(len(table))]
     width = max(len(outcomes) for row in rows for outcomes in row)
     entries = np.zeros((len(rows), max(map(len, rows)), width, 4))
@@ -63,11 +81,11 @@ def _padded(table: Any) -> tuple[np.ndarray, np.ndarray]:
     return entries, allowed
 
 
-def _faithful_table(env: Any) -> Any:
+def _faithful_table(env: object) -> _Table:
     """The environment's `P`, unless something stands between that table and `env.step`."""
     core = getattr(env, "unwrapped", env)
     name = type(core).__name__
-    if getattr(core, "P", None) is None:
+    if (table := getattr(core, "P", None)) is None:
         raise ValueError(f"{name} has no transition table P; only tabular environments do")
 
     causes, layer = [], env
@@ -86,10 +104,10 @@ def _faithful_table(env: Any) -> Any:
             "problem; to solve the table as it stands, pass env.unwrapped.P, or pass a copy of "
             "it with the changes written in"
         )
-    return core.P
+    return table
 
 
-def _own_steps(layer: Any) -> int:
+def _own_steps(layer: object) -> int:
     """How many definitions of `step` a wrapper or environment has, besides the harmless ones."""
     return ("step" in getattr(layer, "__dict__", ())) + sum(
         "step" in vars(owner)

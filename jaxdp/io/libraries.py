@@ -1,32 +1,46 @@
 """Models from QuantEcon and pymdptoolbox. Neither library is imported."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from jaxdp.backend.limits import check_table
-from jaxdp.io.entries import Entries, from_entries
+from jaxdp.backend.shapes import Number, Numbers
+from jaxdp.io.entries import from_entries
 from jaxdp.model import MDP, Sparse
 from jaxdp.model.labels import Labels
 
+if TYPE_CHECKING:
+    from quantecon.markov import DiscreteDP
+    from scipy.sparse import sparray
 
-def from_quantecon(ddp: Any) -> MDP:
-    """From a `DiscreteDP`, in its product form or its state-action pairs form.
+Matrix: TypeAlias = "np.ndarray | sparray"
+Matrices: TypeAlias = "np.ndarray | Sequence[Matrix]"
 
-    Its `state_values` and `action_values` become the labels. The states stay on one axis, so a
-    state whose value is a row is labelled by that row as text, such as "(0, 1.5)".
+
+def from_quantecon(ddp: "DiscreteDP") -> MDP:
+    """Build a model from QuantEcon's `DiscreteDP`.
+
+    Args:
+        ddp: In its product form or its state-action pairs form.
+
+    Returns:
+        A model whose labels are `ddp.state_values` and `ddp.action_values`. The states stay on
+        one axis, so a state whose value is a row is labelled by that row as text, "(0, 1.5)".
+
+    Raises:
+        ValueError: If the model is not valid, or its values cannot serve as labels.
     """
-    states, actions = _labels(ddp, "state_values", 1), _labels(ddp, "action_values", 2)
-    labels: dict[str, Any] = {
-        "states": None if states is None else {"state": states},
-        "actions": actions,
-    }
+    values, actions = _labels(ddp, "state_values", 1), _labels(ddp, "action_values", 2)
+    states = None if values is None else {"state": values}
     if getattr(ddp, "s_indices", None) is None:
-        return MDP(ddp.Q, ddp.R, ddp.beta, **labels)
-    return from_pairs(ddp.s_indices, ddp.a_indices, ddp.R, ddp.Q, ddp.beta, **labels)
+        return MDP(ddp.Q, ddp.R, ddp.beta, states=states, actions=actions)
+    pairs = ddp.s_indices, ddp.a_indices
+    return from_pairs(*pairs, ddp.R, ddp.Q, ddp.beta, states=states, actions=actions)
 
 
-def _labels(ddp: Any, name: str, most_axes: int) -> Labels | None:
+def _labels(ddp: "DiscreteDP", name: str, most_axes: int) -> Labels | None:
     """Real numbers with at most so many axes stay numbers; other values become text."""
     if getattr(ddp, name, None) is None:
         return None
@@ -41,11 +55,34 @@ def _labels(ddp: Any, name: str, most_axes: int) -> Labels | None:
 
 
 def from_pairs(
-    states: Any, actions: Any, rewards: Any, matrix: Any, discount: Any, /, **options: Any
+    states: Numbers,
+    actions: Numbers,
+    rewards: Numbers,
+    matrix: Matrix,
+    discount: Number | None,
+    /,
+    **options: Any,
 ) -> MDP:
-    """From `L` pairs: their `states[L]`, `actions[L]`, `rewards[L]` and rows `matrix[L, S]`.
+    """Build a sparse model from a list of `L` state-action pairs, in any order.
 
-    Pairs that are not listed are forbidden. The options are `MDP`'s.
+    Args:
+        states: Each pair's state index, `[L]`.
+        actions: Each pair's action index, `[L]`.
+        rewards: Each pair's expected reward, `[L]`.
+        matrix: Each pair's probabilities of the next state, `[L, S]`, dense or SciPy sparse.
+        discount: From 0 to 1, or None for the average reward.
+        **options: Further keywords for `MDP`, such as `terminal` or the labels `states`.
+
+    Returns:
+        A model in which the pairs that are not listed are forbidden.
+
+    Raises:
+        ValueError: If a pair is out of range or listed twice, or the model is not valid.
+
+    Example:
+        >>> rows = np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
+        >>> jaxdp.io.from_pairs([0, 0, 1], [0, 1, 0], [1.0, 0.0, 5.0], rows, 0.9).allowed.tolist()
+        [[True, True], [True, False]]
     """
     from scipy import sparse
 
@@ -53,12 +90,9 @@ def from_pairs(
     count, width = matrix.shape[1], int(actions.max()) + 1
     if options.get("actions") is not None:  # The last actions may be in no pair.
         width = max(width, len(Labels.of(options["actions"], "actions")))
-    outside = (states < 0) | (states >= count) | (actions < 0)
-    if outside.any():
-        at = outside.argmax()
-        raise ValueError(
-            f"state {states[at]}, action {actions[at]}: no such pair among {count} states"
-        )
+    if (outside := (states < 0) | (states >= count) | (actions < 0)).any():
+        pair = f"state {states[outside][0]}, action {actions[outside][0]}"
+        raise ValueError(f"{pair}: no such pair among {count} states")
     check_table(count, width, 40, "number each state's actions from 0")
     rows = states.astype(np.int64) * width + actions
     if not (np.diff(rows) > 0).all():
@@ -74,11 +108,29 @@ def from_pairs(
     return MDP(form, table.reshape(count, width), discount, **options)
 
 
-def from_mdptoolbox(P: Any, R: Any, discount: Any, *, allowed: Any = None) -> MDP:
-    """From pymdptoolbox's `P[a][s, t]`, dense or a list of sparse matrices, and its rewards:
-    `[S]`, an array `[S, A]`, or `R[a][s, t]`, dense or sparse.
+def from_mdptoolbox(
+    P: Matrices, R: Matrices, discount: Number | None, *, allowed: Numbers | None = None
+) -> MDP:
+    """Build a model from pymdptoolbox's arrays, in which the action comes first.
 
-    `allowed` is a mask `[S, A]`. A forbidden pair's row and reward are ignored.
+    Args:
+        P: The probabilities `P[a][s, t]`: an array `[A, S, S]`, or `A` dense or sparse matrices.
+        R: The rewards: `[S]`, an array `[S, A]`, or `R[a][s, t]`, dense or sparse.
+        discount: From 0 to 1, or None for the average reward.
+        allowed: A mask `[S, A]`. A forbidden pair's row and reward are ignored.
+
+    Returns:
+        A model that is sparse if any matrix of `P` is.
+
+    Raises:
+        ValueError: If the shapes do not agree, or the model is not valid. A list of `A` vectors
+            for `R` is refused, because it can be read in several ways.
+
+    Example:
+        >>> P = np.array([np.eye(3), np.full((3, 3), 1 / 3)])
+        >>> mdp = jaxdp.io.from_mdptoolbox(P, np.zeros((3, 2)), 0.9)
+        >>> mdp.num_states, mdp.num_actions
+        (3, 2)
     """
     from scipy import sparse
 
@@ -100,16 +152,16 @@ def from_mdptoolbox(P: Any, R: Any, discount: Any, *, allowed: Any = None) -> MD
     matrix = sparse.vstack([sparse.coo_array(matrix) for matrix in P], "csr")[order]
     if not by_successor:
         return MDP(Sparse.from_scipy(matrix, len(P)), rewards, discount, allowed=allowed)
-    entries = matrix.tocoo()
-    listed = Entries(entries.row, entries.col, entries.data, _rewards_at(entries, R))
-    return from_entries(listed, (states, len(P)), discount, allowed=allowed)
+    listed = matrix.tocoo()
+    entries = listed.row, listed.col, listed.data, _rewards_at(listed, R)
+    return from_entries(*entries, (states, len(P)), discount=discount, allowed=allowed)
 
 
-def _dense(matrix: Any) -> Any:
+def _dense(matrix: object) -> np.ndarray:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
-def _reward_table(R: Any, states: int, actions: int) -> np.ndarray:
+def _reward_table(R: Matrices, states: int, actions: int) -> np.ndarray:
     """Rewards `[S]` or `[S, A]`.
 
     A list of `A` vectors has no one meaning. pymdptoolbox keeps each action's rewards by state
@@ -126,7 +178,7 @@ def _reward_table(R: Any, states: int, actions: int) -> np.ndarray:
     return _dense(R)
 
 
-def _rewards_at(entries: Any, R: Any) -> np.ndarray:
+def _rewards_at(entries: "sparray", R: Matrices) -> np.ndarray:
     """`R[a][s, t]` at each entry of a COO matrix `[S * A, S]`."""
     (states, actions), paid = np.divmod(entries.row, len(R)), np.zeros(entries.nnz)
     for action, rewards in enumerate(R):

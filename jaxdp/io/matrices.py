@@ -3,11 +3,12 @@
 import functools
 import itertools
 import re
-from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxdp.io import cells
+from jaxdp.io.cells import Cell
 from jaxdp.io.sheets import Row, Sheet
 from jaxdp.model import MDP
 from jaxdp.model.names import plain_name
@@ -28,19 +29,18 @@ class Matrix:
         self._mdp, self._is_grid = mdp, is_grid(mdp)
         self._down, self._across = (np.asarray(labels) for labels in mdp.states.values())
         self._actions = np.asarray(mdp.actions)
+        self._moves = _MOVES if self._is_grid else {}
         self._is_entry = functools.cache(self._could_be_entry)
 
-    def _action(self, cell: Any) -> int:
-        if self._is_grid and str(cell).lower() in _MOVES:
-            return _MOVES[cell.lower()]
-        return cells.find_label(self._actions, cell)
+    def _action(self, cell: Cell) -> int:
+        move = self._moves.get(str(cell).lower())
+        return cells.find_label(self._actions, cell) if move is None else move
 
-    def _could_be_entry(self, cell: Any) -> bool:
+    def _could_be_entry(self, cell: Cell) -> bool:
         if cells.is_number(cell) or _NO_ACTION.fullmatch(str(cell)):
             return True
-        return (self._is_grid and str(cell).lower() in _MOVES) or any(
-            _positions(labels, [cell]) for labels in (self._actions, self._down, self._across)
-        )
+        axes = self._actions, self._down, self._across
+        return str(cell).lower() in self._moves or any(_positions(x, [cell]) for x in axes)
 
     def _lines(self, rows: list[Row]) -> list[Row]:
         """The first run of rows that are mostly entries, without rules and captions."""
@@ -54,32 +54,30 @@ class Matrix:
                 lines.append(Row(row.number, entries))
 
         def is_line(row: Row) -> bool:
-            return 2 * sum(map(self._is_entry, row.cells)) > len(row.cells) or bool(
-                self._column_order(row)
-            )
+            is_mostly_entries = 2 * sum(map(self._is_entry, row.cells)) > len(row.cells)
+            return is_mostly_entries or bool(self._column_order(row))
 
         runs = [list(run) for inside, run in itertools.groupby(lines, is_line) if inside]
         whole = (run for run in runs if len(run) >= len(self._down))
         return next(whole, max(runs, key=len, default=[]))
 
     def score(self, rows: list[Row]) -> float:
-        """From 1 up if these rows hold a good part of the matrix."""
+        """1 or more if these rows hold a good part of the matrix."""
         found = sum(self._is_entry(cell) for line in self._lines(rows) for cell in line.cells)
         return 2 * found / (min(len(self._down), len(rows) + 1) * len(self._across) + 1)
 
     def _column_order(self, line: Row) -> list[int] | None:
         return _order(self._across, line.cells[-len(self._across) :])
 
-    def read(self, sheet: Sheet) -> np.ndarray:
+    def read(self, sheet: Sheet) -> Int[np.ndarray, "rows columns"]:
         """Action indices. Labels along the edges, where there are any, give the order."""
         mdp, lines = self._mdp, self._lines(sheet.rows)
         (height, width), (down, across) = mdp.shape, mdp.space.names
         text = plain_name(" ".join(str(cell) for row in sheet.rows for cell in row.filled))
         first, second = map(re.escape, map(plain_name, (across, down)))
         if re.search(rf"{first}[\\/]{second}|rows[:=]{first}", text):
-            raise ValueError(
-                f"{sheet.name} says that its rows are {across}; transpose it, to have {down} there"
-            )
+            remedy = f"transpose it, to have {down} there"
+            raise ValueError(f"{sheet.name} says that its rows are {across}; {remedy}")
         columns = None
         for at in (0, -1):
             if len(lines) > height and (columns := self._column_order(lines[at])):
@@ -105,13 +103,11 @@ class Matrix:
             entries, places = line.cells[bool(rows) :], columns or list(range(width))
             live = [column for column in places if not terminal[row, column]]
             if len(entries) not in (width, len(live)):
-                raise ValueError(
-                    f"{sheet.name}, row {line.number}: {len(entries)} cells, but {across} has "
-                    f"{width} values; labels at the left must be all those of {down}"
-                )
-            for column, cell in zip(
-                places if len(entries) == width else live, entries, strict=True
-            ):
+                problem = f"{len(entries)} cells, but {across} has {width} values"
+                remedy = f"labels at the left must be all those of {down}"
+                raise sheet.error(f"{problem}; {remedy}", row=line.number)
+            filled = places if len(entries) == width else live
+            for column, cell in zip(filled, entries, strict=True):
                 try:
                     policy[row, column] = 0 if terminal[row, column] else self._action(cell)
                 except ValueError as error:
@@ -122,12 +118,11 @@ class Matrix:
         return policy
 
     def _check_way_up(self, sheet: Sheet, policy: np.ndarray, terminal: np.ndarray) -> None:
+        """Refuse an unlabelled matrix whose actions are allowed only if it is upside down."""
         allowed = np.asarray(self._mdp.allowed) | terminal.reshape(-1, 1)
-        as_read, flipped = (
-            allowed[np.arange(policy.size), x.ravel()].all() for x in (policy, policy[::-1])
-        )
+        states = np.arange(policy.size).reshape(policy.shape)
         top = f"{self._mdp.space.names[0]} = {self._down[0]}"
-        if flipped and not as_read:
+        if allowed[states, policy[::-1]].all() and not allowed[states, policy].all():
             raise ValueError(
                 f"{sheet.name}: with {top} in its top row, the matrix has forbidden actions; if "
                 "its rows run the other way, put each one's label at its left"
@@ -135,14 +130,14 @@ class Matrix:
         sheet.notice(f"the rows have no labels, so the top one is taken as {top}")
 
 
-def _positions(labels: np.ndarray, typed: list[Any]) -> list[int] | None:
+def _positions(labels: np.ndarray, typed: list[Cell]) -> list[int] | None:
     try:
         return [cells.find_label(labels, cell) for cell in typed]
     except ValueError:
         return None
 
 
-def _order(labels: np.ndarray, typed: list[Any]) -> list[int] | None:
+def _order(labels: np.ndarray, typed: list[Cell]) -> list[int] | None:
     """Where each typed cell stands among the labels, if it is all of them, each once."""
     if len(set(typed)) != len(labels):
         return None

@@ -1,17 +1,17 @@
 """A policy in a file: a table with a row for each state, or a matrix."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxdp.io import cells
-from jaxdp.io.cells import find_label
 from jaxdp.io.columns import Columns
 from jaxdp.io.headers import Header
 from jaxdp.io.matrices import Matrix
 from jaxdp.io.sheets import DELIMITERS, LEADING_ROWS, Row, read_sheet, write_table
 from jaxdp.model import MDP
+from jaxdp.problems.gridworld import Solved
 
 _NO_ACTION = ("", "(terminal)")
 
@@ -21,15 +21,31 @@ def _action_columns(mdp: MDP) -> list[str]:
     return ["action"] if len(shape) == 1 else [f"action_{i + 1}" for i in range(shape[1])]
 
 
-def policy_table(mdp: MDP, solution: Any, *, costs: bool = False) -> dict[str, list[Any]]:
-    """Columns for the step if the horizon is finite, each state axis, the action and the value."""
+def write_policy(path: Path | str, mdp: MDP, solution: Solved, *, costs: bool = False) -> None:
+    """Save a solution as a table with a row for each state.
+
+    The columns are `step` if the horizon is finite, each state axis, `action` and `value`.
+    A terminal state has no action.
+
+    Args:
+        path: A `.csv`, `.tsv` or `.xlsx` file. It is replaced only once the new one is complete.
+        mdp: The model, which gives the labels.
+        solution: Its `Solution`.
+        costs: Whether to write minus the values, under the header `cost`.
+
+    Raises:
+        ValueError: If the file cannot be written, or a state axis has another column's name.
+
+    Example:
+        >>> mdp = jaxdp.problems.car_rental()
+        >>> jaxdp.io.write_policy("policy.csv", mdp, jaxdp.solve(mdp))
+        >>> int(mdp.actions[jaxdp.io.read_policy("policy.csv", mdp)[20, 0]])
+        5
+    """
     policy = np.asarray(solution.policy)
     axes = ({"step": np.arange(len(policy))} if policy.ndim > len(mdp.shape) else {}) | mdp.states
-    places = np.unravel_index(np.arange(policy.size), policy.shape)
-    table = {
-        name: np.asarray(labels)[at]
-        for (name, labels), at in zip(axes.items(), places, strict=True)
-    }
+    labels = np.meshgrid(*map(np.asarray, axes.values()), indexing="ij")
+    table = dict(zip(axes, labels, strict=True))
     actions = np.asarray(mdp.actions).reshape(mdp.num_actions, -1).astype(object)[policy.ravel()]
     actions[np.resize(np.asarray(mdp.terminal), policy.size)] = ""
     results = dict(zip(_action_columns(mdp), actions.T, strict=True))
@@ -37,24 +53,28 @@ def policy_table(mdp: MDP, solution: Any, *, costs: bool = False) -> dict[str, l
     results |= {"cost": 0 - values} if costs else {"value": values}
     if taken := table.keys() & results.keys():
         raise ValueError(f"a state axis cannot be named {taken.pop()!r} in a table; rename it")
-    return {name: column.tolist() for name, column in (table | results).items()}
-
-
-def write_policy(path: Path | str, mdp: MDP, solution: Any, *, costs: bool = False) -> None:
-    """Save a solution as CSV, TSV or xlsx. A terminal state has no action.
-
-    With `costs`, the column `cost` holds minus the values.
-    """
-    write_table(Path(path), policy_table(mdp, solution, costs=costs))
+    write_table(Path(path), {name: x.ravel().tolist() for name, x in (table | results).items()})
 
 
 def read_policy(
     path: Path | str, mdp: MDP, *, sheet: str | None = None, encoding: str | None = None
-) -> np.ndarray:
-    """Action indices in the state space's shape, from a table or a matrix.
+) -> Int[np.ndarray, "*space"]:
+    """Read a policy from a table or a matrix of action labels.
 
     A table is what `write_policy` saves; its values may be left out, and so may terminal states.
     A matrix has a row for each label of the first state axis, and a column for each of the second.
+
+    Args:
+        path: A text file or workbook.
+        mdp: The model whose states and actions the file names.
+        sheet: The workbook's sheet; by default the first that looks like a policy.
+        encoding: A text file's encoding, if it is not UTF-8, UTF-16 or UTF-32.
+
+    Returns:
+        Action indices, of shape `mdp.shape`. A terminal state with no action has index 0.
+
+    Raises:
+        ValueError: If a label is unknown, or a state is missing or there twice.
     """
     parts = _action_columns(mdp)
     required = [*mdp.states, *parts]
@@ -77,52 +97,44 @@ def read_policy(
         return 10 + header.score(rows) if is_table(rows) else matrix.score(rows)
 
     delimiters = DELIMITERS + " " * (matrix is not None or Path(path).suffix.lower() == ".txt")
-    found = read_sheet(path, score, delimiters, sheet=sheet, encoding=encoding)
+    found = read_sheet(path, score, sheet, encoding, delimiters)
     if matrix is not None and not is_table(found.rows[:LEADING_ROWS]):
         return matrix.read(found)
     return _from_table(Columns(found, header, required, labels=required), mdp)
 
 
-def _from_table(table: Columns, mdp: MDP) -> np.ndarray:
+def _from_table(table: Columns, mdp: MDP) -> Int[np.ndarray, "*space"]:
+    file, describe = table.sheet.name, mdp.space.describe
     if "step" in table.cells and "step" not in mdp.states:
-        raise ValueError(
-            f"{table.sheet.name} changes with the step; save a policy without a horizon"
-        )
+        raise ValueError(f"{file} changes with the step; save a policy without a horizon")
     mark, parts = table.decimal_mark(table.cells), _action_columns(mdp)
 
-    def places(name: str, labels: Any, absent: tuple[str, ...] = ()) -> list[int]:
-        labels = np.asarray(labels)
-        # Exact spellings are looked up at once, which keeps a long axis linear.
+    def places(name: str, labels: np.ndarray, absent: tuple[str, ...] = ()) -> list[int]:
+        # Exact spellings are looked up in a dict, which keeps the time linear on a long axis.
         known = dict.fromkeys(absent, -1)
         known |= {cells.label(label): place for place, label in enumerate(labels.tolist())}
-        return table.read(
-            name,
-            lambda cell: (
-                known[key]
-                if (key := cells.label(cell)) in known
-                else find_label(labels, cell, mark)
-            ),
-        )
 
-    states = np.ravel_multi_index(tuple(places(*axis) for axis in mdp.states.items()), mdp.shape)
+        def find(cell: cells.Cell) -> int:
+            place = known.get(cells.label(cell))
+            return cells.find_label(labels, cell, mark) if place is None else place
+
+        return table.read(name, find)
+
+    by_axis = [places(name, np.asarray(labels)) for name, labels in mdp.states.items()]
+    states = np.ravel_multi_index(by_axis, mdp.shape).tolist()
     labels = np.asarray(mdp.actions).reshape(mdp.num_actions, -1)
     index_of = {tuple(row): index for index, row in enumerate(labels.tolist())}
     found = np.column_stack([places(*x, _NO_ACTION) for x in zip(parts, labels.T, strict=True)])
-    given = np.take_along_axis(labels, found, 0)
+    actions, blanks = map(tuple, np.take_along_axis(labels, found, 0).tolist()), found.min(1) < 0
     terminal, policy = np.asarray(mdp.terminal), np.full(mdp.num_states, -1)
-    for row, (state, action, is_blank) in enumerate(
-        zip(states.tolist(), map(tuple, given.tolist()), found.min(1) < 0, strict=True)
-    ):
+    for row, (state, action, is_blank) in enumerate(zip(states, actions, blanks, strict=True)):
         if is_blank and not terminal[state]:
-            raise table.error(row, parts[0], f"{mdp.space.describe(state)} needs an action")
+            raise table.error(row, parts[0], f"{describe(state)} needs an action")
         if not is_blank and action not in index_of:
             raise table.error(row, parts[0], f"{action} is not an action")
         if policy[state] >= 0:
-            raise table.error(
-                row, mdp.space.names[0], f"{mdp.space.describe(state)} is there twice"
-            )
+            raise table.error(row, mdp.space.names[0], f"{describe(state)} is there twice")
         policy[state] = 0 if is_blank else index_of[action]
     if (missing := (policy < 0) & ~terminal).any():
-        state = mdp.space.describe(int(missing.argmax()))
-        raise ValueError(f"{table.sheet.name} has no row for {state}")
+        raise ValueError(f"{file} has no row for {describe(int(missing.argmax()))}")
     return policy.clip(0).reshape(mdp.shape)

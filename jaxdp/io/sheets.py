@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import dataclasses
 import datetime
 import io
 import itertools
@@ -14,10 +13,12 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from jaxdp.backend.limits import check_memory
-from jaxdp.io import workbooks
+from jaxdp.backend.spelling import option
+from jaxdp.io.cells import Cell
+from jaxdp.io.workbooks import Line, Table, read_cells, sheet_names, write_workbook
 from jaxdp.model.names import unknown_name
 
 DELIMITERS = ";\t,|"
@@ -27,6 +28,8 @@ XLSX_ROWS = 1_048_576
 LEADING_ROWS = 100
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 READABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+#: The memory that reading takes, for each byte of the file.
+_BYTES_FOR_TEXT, _BYTES_FOR_WORKBOOK = 40, 150
 #: Where a formula could begin: at a cell's start, or after what another locale splits cells at.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=['\" ]*[-=+@])")
 _ESCAPED_FORMULA = re.compile(r"(^|[;\t\r\n])'(?=['\" ]*[-=+@])")
@@ -36,22 +39,21 @@ class Row(NamedTuple):
     #: In the file, from 1.
     number: int
     #: Up to the last that is filled. An empty cell is "".
-    cells: list[Any]
+    cells: list[Cell]
 
     @property
-    def filled(self) -> list[Any]:
+    def filled(self) -> list[Cell]:
         return [cell for cell in self.cells if cell != ""]
 
-    def at(self, place: int) -> Any:
+    def at(self, place: int) -> Cell:
         return self.cells[place] if place < len(self.cells) else ""
 
 
-#: How much some leading rows look like the table that is wanted: from 1 up if they do.
+#: Rates a sheet's leading rows. A score of 1 or more means that they hold the wanted table.
 Score = Callable[[list[Row]], float]
 
 
-@dataclasses.dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """A text file, or one sheet of a workbook."""
 
     #: As messages name it.
@@ -68,27 +70,29 @@ class Sheet:
         """Tell the user how the file was understood."""
         logging.getLogger("jaxdp").info("%s: %s", self.name, message)
 
-    def layout_error(self, problem: str) -> ValueError:
+    def error(self, problem: str, **place: object) -> ValueError:
+        """An error that names the file, and a place in it such as `row=3, column="price"`."""
+        where = "".join(f", {kind} {at}" for kind, at in place.items())
+        return ValueError(f"{self.name}{where}: {problem}")
+
+    def layout_error(self, problem: str, **place: object) -> ValueError:
         """For a fault which may mean that another sheet holds the table."""
-        other = "; for another sheet, give --sheet, or sheet= in Python" * self.has_other_sheets
-        separator = "," if problem.startswith(("row ", "column ")) else ":"
-        return ValueError(f"{self.name}{separator} {problem}{other}")
+        hint = f"; for another sheet, give {option('sheet')}" if self.has_other_sheets else ""
+        return self.error(problem + hint, **place)
 
 
 def read_sheet(
     path: Path | str,
     score: Score,
-    delimiters: str = DELIMITERS,
-    *,
     sheet: str | None = None,
     encoding: str | None = None,
+    delimiters: str = DELIMITERS,
 ) -> Sheet:
     """`score` picks a text's delimiter or, unless `sheet` names one, a workbook's sheet."""
     path = Path(path)
     is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    check_memory(
-        path.stat().st_size * (150 if is_workbook else 40), str(path), "split it", on_host=True
-    )
+    size = path.stat().st_size * (_BYTES_FOR_WORKBOOK if is_workbook else _BYTES_FOR_TEXT)
+    check_memory(size, str(path), "split it", on_host=True)
     if is_workbook:
         found = _from_workbook(path, score, sheet)
     else:
@@ -99,8 +103,8 @@ def read_sheet(
 
 
 def _from_workbook(path: Path, score: Score, wanted: str | None) -> Sheet:
-    """The first visible sheet that holds any of the table, whether or not it can be read."""
-    visible = workbooks.sheet_names(path)
+    """The first visible sheet that scores as the table, or else the first that is not empty."""
+    visible = sheet_names(path)
     names = [name for name in visible if visible[name]]
     if wanted is not None:
         names = [name for name in visible if name.casefold().strip() == wanted.casefold().strip()]
@@ -108,7 +112,7 @@ def _from_workbook(path: Path, score: Score, wanted: str | None) -> Sheet:
             raise ValueError(f"{path}: {unknown_name('sheet', wanted, visible)}")
     chosen, rows, blanks = "", list[Row](), list[int]()
     for name in names:
-        candidate = _numbered(workbooks.read_cells(path, name))
+        candidate = _numbered(read_cells(path, name))
         holds_table = score(candidate[0][:LEADING_ROWS]) >= 1
         if holds_table or not rows:
             chosen, (rows, blanks) = name, candidate
@@ -121,22 +125,21 @@ def _from_workbook(path: Path, score: Score, wanted: str | None) -> Sheet:
 
 def _decoded(path: Path, encoding: str | None) -> str:
     data = path.read_bytes()
-    # This tells UTF-8, UTF-16 and UTF-32 apart. A file that is marked as one of them is not older.
+    # This tells UTF-8, UTF-16 and UTF-32 apart. A byte-order mark overrides `encoding`.
     unicode = json.detect_encoding(data)
     try:
         text = data.decode(encoding if encoding and unicode == "utf-8" else unicode)
     except LookupError:
-        raise ValueError(
-            f"{path}: {encoding!r} is not an encoding; give one such as cp1252 or shift-jis"
-        ) from None
+        remedy = "give one such as cp1252 or shift-jis"
+        raise ValueError(f"{path}: {encoding!r} is not an encoding; {remedy}") from None
     except UnicodeDecodeError as error:
         line = len(data[: error.start + 1].splitlines())
         text = "\0"
         if b"\0" not in data:
             raise ValueError(
                 f"{path}, row {line}: the text is not {encoding or 'UTF-8'}; save it as CSV UTF-8, "
-                "or give --encoding, or encoding= in Python: cp1252 for Western Europe and the "
-                "Americas, cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese"
+                f"or give {option('encoding')}: cp1252 for Western Europe and the Americas, "
+                "cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese"
             ) from None
     if "\0" in text:
         raise ValueError(f"{path} is not text; save it as CSV in UTF-8, or as .xlsx")
@@ -161,7 +164,7 @@ def _from_text(path: Path, score: Score, delimiters: str, encoding: str | None) 
     return Sheet(str(path), rows, blanks, delimiter if delimiter in text else None)
 
 
-def _numbered(lines: Iterable[Sequence[Any]]) -> tuple[list[Row], list[int]]:
+def _numbered(lines: Iterable[Sequence[Cell]]) -> tuple[list[Row], list[int]]:
     """The rows that are filled, and the numbers of the blank ones."""
     rows, blanks = [], []
     for number, line in enumerate(lines, 1):
@@ -175,7 +178,7 @@ def _numbered(lines: Iterable[Sequence[Any]]) -> tuple[list[Row], list[int]]:
     return rows, blanks
 
 
-def _escaped(cell: Any) -> Any:
+def _escaped(cell: object) -> object:
     """In CSV, an apostrophe is all that keeps a spreadsheet from running text as a formula."""
     if isinstance(cell, (float, int)):
         return cell if cell == cell else ""
@@ -214,15 +217,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_csv(file: TextIO, columns: dict[str, list[Any]], delimiter: str = ",") -> None:
+def write_csv(file: TextIO, columns: Table, delimiter: str = ",") -> None:
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(_escaped, columns))
     writer.writerows(zip(*(map(_escaped, cells) for cells in columns.values()), strict=True))
 
 
-def write_table(
-    path: Path, columns: dict[str, list[Any]], *, about: Sequence[Sequence[Any]] | None = None
-) -> None:
+def write_table(path: Path, columns: Table, *, about: Sequence[Line] | None = None) -> None:
     """By the suffix. Text stays text, and NaN is an empty cell.
 
     In a workbook, the rows of `about` make a second sheet.
@@ -231,7 +232,7 @@ def write_table(
     check_rows(path, len(next(iter(columns.values()))))
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
-            workbooks.write_workbook(draft, columns, about)
+            write_workbook(draft, columns, about)
             return
         cells = itertools.chain(columns, *columns.values())
         # Without a byte-order mark, Excel garbles accents.

@@ -1,16 +1,21 @@
 """The columns of a table of transitions or of rewards, under any of their usual headers."""
 
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float
 
+from jaxdp.backend.spelling import option
 from jaxdp.io import cells
 from jaxdp.io.columns import Columns
 from jaxdp.io.headers import Header
 from jaxdp.io.sheets import DELIMITERS, read_sheet
 from jaxdp.model.names import plain_name
+
+RowMask: TypeAlias = Bool[np.ndarray, " rows"]
 
 KEYS = ("state", "action", "next_state")
 _SYNONYMS = {
@@ -27,108 +32,99 @@ _SYNONYMS = {
     "cost": "costs c expense loss immediate_cost expected_cost",
 }
 _AMOUNTS = ("reward", "cost")
-#: Columns that would change the model, and so cannot be ignored.
-_UNSUPPORTED = {
-    **dict.fromkeys(
-        ["done", "terminal", "terminated", "isterminal"],
-        "name the states that end the episode with --terminal, or terminal= in Python",
-    ),
-    **dict.fromkeys(["discount", "gamma"], "give --discount, or discount= in Python"),
-}
 
 
-class Listing(NamedTuple):
-    """A table's cells, with an entry for each row. An empty one is "" or NaN."""
+class Listing(Columns):
+    """A file of transitions or, with `only_rewards`, of their rewards.
 
-    table: Columns
-    #: For each of `KEYS` that the table has.
-    names: dict[str, list[str]]
-    #: "probability", "count", or None if it has neither.
-    weight_column: str | None
-    weights: np.ndarray
-    #: Minus the costs, if it has `costs`.
-    rewards: np.ndarray
-    costs: bool
+    Args:
+        rewards: The second file, if the transitions' rewards are there.
+
+    Attributes:
+        names: The column of each of `KEYS` that the file has. An empty cell is "".
+        weight_column: "probability", "count", or None if the file has neither.
+        weights: That column, or ones. An empty cell is NaN.
+        rewards: The rewards, or minus the costs. An empty cell is NaN.
+        costs: Whether the file gives costs.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        sheet: str | None,
+        encoding: str | None,
+        rewards: Path | str | None = None,
+        only_rewards: bool = False,
+    ) -> None:
+        synonyms = {name: others.split() for name, others in _SYNONYMS.items()}
+        header = Header(_SYNONYMS, synonyms, _AMOUNTS if only_rewards else None)
+        delimiters = DELIMITERS + " " * (Path(path).suffix.lower() == ".txt")
+        found = read_sheet(path, header.score, sheet, encoding, delimiters)
+        super().__init__(found, header, () if only_rewards else KEYS, labels=KEYS)
+        self._check_columns()
+        self.require(*KEYS)
+        if rewards is None:
+            elsewhere = f"; if they are in another file, give {option('rewards')}"
+            self.require(*_AMOUNTS, remedy="" if only_rewards else elsewhere)
+        amount = self.first_of(*_AMOUNTS)
+        if amount and rewards is not None:
+            both = f"the column {self.titles[amount]!r} and {rewards}"
+            raise self.header_error(f"{both} both give the rewards; keep one")
+
+        self.names = {key: self.read(key, _name) for key in KEYS if key in self.cells}
+        self.weight_column = weight = self.first_of("probability", "count")
+        self._mark = self.decimal_mark(filter(None, (weight, amount)))
+        self.weights = self._weights(weight) if weight else np.ones(len(self.rows))
+        amounts = self._numbers(amount) if amount else np.full(len(self.rows), np.nan)
+        self.costs = amount == "cost"
+        self.rewards = 0 - amounts if self.costs else amounts
+        self._check_filled([x for x in (*self.names, weight, amount) if x], amount)
+        if only_rewards and amount:
+            self.refuse(np.isnan(amounts), amount, lambda _: "the cell is empty")
+
+    def refuse(self, faulty: RowMask, column: str, problem: Callable[[str], str]) -> None:
+        """Raise for the first faulty row. `problem` makes the message from that row's cell."""
+        if faulty.any():
+            at = int(faulty.argmax())
+            raise self.error(at, column, problem(_name(self.cells[column][at])))
+
+    def _check_columns(self) -> None:
+        """Refuse the columns that would change the model, and report the others."""
+        if all(name in self.cells for name in _AMOUNTS):
+            both = " and ".join(repr(self.titles[name]) for name in _AMOUNTS)
+            raise self.header_error(f"there are both {both}; keep one column, with the net amount")
+        for title in self.others:
+            unreadable = f"the column {title!r} cannot be read; delete it, and"
+            if plain_name(title) in ("done", "terminal", "terminated", "isterminal"):
+                remedy = f"name the states that end the episode with {option('terminal')}"
+                raise self.header_error(f"{unreadable} {remedy}")
+            if plain_name(title) in ("discount", "gamma"):
+                raise self.header_error(f"{unreadable} give {option('discount')}")
+            self.sheet.notice(f"the column {title!r} is not part of the model, and was left out")
+
+    def _numbers(self, column: str) -> Float[np.ndarray, " rows"]:
+        mark = self._mark
+        return np.array(self.read(column, lambda x: np.nan if x == "" else cells.number(x, mark)))
+
+    def _weights(self, column: str) -> Float[np.ndarray, " rows"]:
+        weights = self._numbers(column)
+        if column == "probability" and self.is_percentage(column):
+            bare = np.array(["%" not in str(cell) for cell in self.cells[column]])
+            # A cell that a workbook shows as 80% holds 0.8.
+            weights[bare] /= 100 if (weights[bare] > 1.5).any() else 1
+        self.refuse(weights < 0, column, lambda _: f"{weights[weights < 0][0]:g} is below 0")
+        return weights
+
+    def _check_filled(self, columns: list[str], amount: str | None) -> None:
+        """A row is whole; or has only a state, and perhaps its worth; or is a nameless total."""
+        empty = {name: np.array([cell == "" for cell in self.cells[name]]) for name in columns}
+        is_total = np.all([empty[key] for key in self.names], 0)
+        is_final = np.all([empty[x] for x in columns if x not in ("state", amount)], 0)
+        for name in columns:
+            self.refuse(empty[name] & ~is_total & ~is_final, name, lambda _: "the cell is empty")
+        for at in np.flatnonzero(is_total):
+            self.sheet.notice(f"row {self.rows[at]} names no state, and was left out")
 
 
-def read_listings(
-    path: Path | str, rewards: Path | str | None, sheet: str | None, encoding: str | None
-) -> tuple[Listing, Listing | None]:
-    """The transitions and, if they have a file of their own, the rewards."""
-    table = _read_columns(path, list(_SYNONYMS), KEYS, sheet, encoding)
-    own = [name for name in _AMOUNTS if name in table.cells]
-    if own and rewards is not None:
-        raise table.header_error(
-            f"the column {table.titles[own[0]]!r} and {rewards} both give the rewards; keep one"
-        )
-    if rewards is None:
-        remedy = "; if they are in another file, give --rewards, or rewards= in Python"
-        table.require(*_AMOUNTS, remedy=remedy)
-        return _read_listing(table), None
-    second = _read_columns(rewards, list(_AMOUNTS), (), None, encoding)
-    second.require(*KEYS)
-    amount = second.require(*_AMOUNTS)
-    priced = _read_listing(second)
-    if (empty := np.isnan(priced.rewards)).any():
-        raise second.error(int(empty.argmax()), amount, "the cell is empty")
-    return _read_listing(table), priced
-
-
-def _read_columns(
-    path: Path | str,
-    sought: list[str],
-    required: tuple[str, ...],
-    sheet: str | None,
-    encoding: str | None,
-) -> Columns:
-    header = Header(_SYNONYMS, {name: x.split() for name, x in _SYNONYMS.items()}, sought)
-    delimiters = DELIMITERS + " " * (Path(path).suffix.lower() == ".txt")
-    found = read_sheet(path, header.score, delimiters, sheet=sheet, encoding=encoding)
-    table = Columns(found, header, required, labels=KEYS)
-    if all(name in table.cells for name in _AMOUNTS):
-        both = " and ".join(repr(table.titles[name]) for name in _AMOUNTS)
-        raise table.header_error(f"there are both {both}; keep one column, with the net amount")
-    for title in table.others:
-        if remedy := _UNSUPPORTED.get(plain_name(title)):
-            raise table.header_error(
-                f"the column {title!r} cannot be read; delete it, and {remedy}"
-            )
-        found.notice(f"the column {title!r} is not part of the model, and was left out")
-    return table
-
-
-def _read_listing(table: Columns) -> Listing:
-    def name(cell: Any) -> str:
-        return unicodedata.normalize("NFC", cells.label(cell))
-
-    names = {key: table.read(key, name) for key in KEYS if key in table.cells}
-    weight = next((x for x in ("probability", "count") if x in table.cells), None)
-    amount = next((x for x in _AMOUNTS if x in table.cells), None)
-    mark = table.decimal_mark(x for x in (weight, amount) if x)
-
-    def numbers(column: str) -> np.ndarray:
-        return np.array(table.read(column, lambda x: np.nan if x == "" else cells.number(x, mark)))
-
-    weights = numbers(weight) if weight else np.ones(len(table.rows))
-    if weight == "probability" and table.is_percentage(weight):
-        bare = np.array(["%" not in str(cell) for cell in table.cells[weight]])
-        # A cell that a workbook shows as 80% holds 0.8.
-        weights[bare] /= 100 if (weights[bare] > 1.5).any() else 1
-    if weight and (negative := weights < 0).any():
-        raise table.error(int(negative.argmax()), weight, f"{weights[negative][0]:g} is below 0")
-    rewards = numbers(amount) if amount else np.full(len(table.rows), np.nan)
-    _check_filled(table, [x for x in (*names, weight, amount) if x], amount)
-    costs = amount == "cost"
-    return Listing(table, names, weight, weights, 0 - rewards if costs else rewards, costs)
-
-
-def _check_filled(table: Columns, columns: list[str], amount: str | None) -> None:
-    """A row is whole; or has only a state, and perhaps its worth; or is a total with no name."""
-    empty = {name: np.array([cell == "" for cell in table.cells[name]]) for name in columns}
-    is_total = np.all([empty[key] for key in KEYS if key in empty], 0)
-    is_final = np.all([empty[x] for x in columns if x not in ("state", amount)], 0)
-    for name in columns:
-        if (gaps := empty[name] & ~is_total & ~is_final).any():
-            raise table.error(int(gaps.argmax()), name, "the cell is empty")
-    for at in np.flatnonzero(is_total):
-        table.sheet.notice(f"row {table.rows[at]} names no state, and was left out")
+def _name(cell: cells.Cell) -> str:
+    return unicodedata.normalize("NFC", cells.label(cell))

@@ -6,30 +6,24 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
+from jaxdp.backend.shapes import Number
+from jaxdp.backend.spelling import option
 from jaxdp.io import cells
-from jaxdp.io.columns import Columns
-from jaxdp.io.entries import Entries, from_entries
-from jaxdp.io.transition_tables import KEYS, Listing, read_listings
+from jaxdp.io.entries import from_entries
+from jaxdp.io.transition_tables import KEYS, Listing, RowMask
 from jaxdp.model import MDP
 from jaxdp.model.validation import row_tolerance
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(\.0+)?")
-_TERMINAL = "--terminal, or terminal= in Python"
-
-
-class TableModel(NamedTuple):
-    mdp: MDP
-    #: Whether the file gave costs, which the model's rewards are minus.
-    costs: bool
 
 
 def read_transitions(
     path: Path | str,
-    discount: Any = None,
+    discount: Number | None = None,
     *,
     terminal: Iterable[str | int] = (),
     rewards: Path | str | None = None,
@@ -37,38 +31,57 @@ def read_transitions(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> MDP:
-    """From a CSV, TSV or xlsx file with the columns state, action, next_state, probability, reward.
+    """Read a model from a table with the columns state, action, next_state, probability, reward.
 
-    Names become labels, in order of first use; whole numbers keep their own order. An action that
-    a state does not list is forbidden there. A row with only a state, and perhaps its worth, makes
-    it terminal. Counts may stand for the probabilities, and costs for minus the rewards.
+    An action that a state does not list is forbidden there. A row with only a state, and perhaps
+    its worth, makes it terminal. Counts may stand for the probabilities, and costs for minus the
+    rewards.
 
     Args:
+        path: A text file or workbook with a row for each transition.
+        discount: From 0 to 1, or None for the average reward.
         terminal: States that end the episode, and so need no row.
         rewards: A second file with the rewards or costs, by state, action or next state.
         normalize: Whether to scale each action's probabilities to sum to 1, whatever their sum.
+        sheet: The workbook's sheet; by default the first that names one of the columns.
+        encoding: A text file's encoding, if it is not UTF-8, UTF-16 or UTF-32.
+
+    Returns:
+        A sparse model whose labels are the names, in order of first use. Whole numbers keep
+        their own order.
+
+    Raises:
+        ValueError: If a column or cell is missing, a next state has no row, or probabilities do
+            not sum to 1. The message gives the row and the column.
+
+    Example:
+        >>> from pathlib import Path
+        >>> rows = ["state,action,next_state,reward", "new,run,worn,4", "worn,mend,new,-3"]
+        >>> _ = Path("machine.csv").write_text("\\n".join(rows))
+        >>> jaxdp.io.read_transitions("machine.csv", 0.9).actions.tolist()
+        ['run', 'mend']
     """
-    options: dict[str, Any] = {"terminal": terminal, "rewards": rewards, "normalize": normalize}
-    model = read_table_model(path, sheet=sheet, encoding=encoding, **options)
-    return model.mdp.replace(discount=discount)
+    mdp, _ = read_table_model(path, terminal, rewards, normalize, sheet, encoding)
+    return mdp.replace(discount=discount)
 
 
 def read_table_model(
     path: Path | str,
-    *,
     terminal: Iterable[str | int],
     rewards: Path | str | None,
     normalize: bool,
     sheet: str | None,
     encoding: str | None,
-) -> TableModel:
-    """As `read_transitions`, with no discount yet."""
-    listing, priced = read_listings(path, rewards, sheet, encoding)
+) -> tuple[MDP, bool]:
+    """`read_transitions` with no discount, and whether the rewards are minus given costs."""
+    listing = Listing(path, sheet, encoding, rewards)
+    priced = None if rewards is None else Listing(rewards, None, encoding, only_rewards=True)
     ends = [cells.label(x) for x in ([terminal] if isinstance(terminal, str | int) else terminal)]
     starts, arrivals = (dict.fromkeys(listing.names[key]) for key in ("state", "next_state"))
     state_names, action_names = [*starts, *arrivals], dict.fromkeys(listing.names["action"])
     # Names that are each both left and entered are different on purpose, as AA and Aa are.
     on_purpose = _alike([name for name in starts if name in arrivals])
+    # Letter case is ignored only if the file is not valid otherwise.
     errors = []
     for fold_states, fold_actions in itertools.product(
         [False, True] if _alike(state_names) and not on_purpose else [False],
@@ -83,8 +96,8 @@ def read_table_model(
         for names, folded in [(state_names, fold_states), (action_names, fold_actions)]:
             if pair := _alike(names):
                 verdict = "one name" if folded else "different names"
-                listing.table.sheet.notice(f"{pair[0]!r} and {pair[1]!r} are read as {verdict}")
-        return TableModel(mdp, (priced or listing).costs)
+                listing.sheet.notice(f"{pair[0]!r} and {pair[1]!r} are read as {verdict}")
+        return mdp, (priced or listing).costs
     raise errors[0]
 
 
@@ -107,46 +120,33 @@ class _Names:
     def __init__(self, names: Iterable[str], ignore_case: bool) -> None:
         names = [name for name in names if name]
         self._whole, self._ignore_case = all(map(_WHOLE.fullmatch, names)), ignore_case
-        spellings: dict[Any, str] = {}
+        spellings: dict[str | int, str] = {}
         for name in names:
             spellings.setdefault(self._key(name), name)
         keys = sorted(spellings) if self._whole else list(spellings)
-        self.labels: list[Any] = keys if self._whole else list(spellings.values())
-        self._index = {key: index for index, key in enumerate(keys)}
-        folded = [_folded(str(label)) for label in self.labels]
-        self._by_case = (
-            {} if _alike(map(str, self.labels)) else dict(zip(folded, itertools.count()))
-        )
+        self.labels = keys if self._whole else list(spellings.values())
+        self._index = dict(zip(keys, itertools.count()))
+        texts = list(map(str, self.labels))
+        self._by_case = {} if _alike(texts) else dict(zip(map(_folded, texts), itertools.count()))
 
-    def _key(self, name: str) -> Any:
+    def _key(self, name: str) -> str | int:
         if self._whole and (whole := _WHOLE.fullmatch(name)):
             return int(whole[1])
         return _folded(name) if self._ignore_case else name
 
-    def find(self, names: list[str]) -> np.ndarray:
+    def find(self, names: list[str]) -> Int[np.ndarray, " names"]:
         """Their indices, and -1 for an empty or unknown name."""
-        found = {
-            name: self._index.get(self._key(name), self._by_case.get(_folded(name), -1))
-            for name in set(names)
-        }
+        index, by_case = self._index, self._by_case
+        found = {x: index.get(self._key(x), by_case.get(_folded(x), -1)) for x in set(names)}
         return np.array([found[name] for name in names], int)
 
     def hint(self, name: str, among: np.ndarray | None = None) -> str:
-        """A suggestion for a misspelt name. s1 and s2 are alike on purpose."""
+        """A suggestion for a misspelt name. It keeps the digits, since s1 is no slip for s2."""
         labels = self.labels if among is None else itertools.compress(self.labels, among)
         digits = re.findall(r"\d+", name)
         alike = [str(x) for x in labels if re.findall(r"\d+", str(x)) == digits][:1000]
         close = difflib.get_close_matches(name, alike, 1)
         return f" (did you mean {close[0]!r}?)" if close else ""
-
-
-def _refuse(table: Columns, faulty: np.ndarray, column: str, problem: str) -> None:
-    """Raise for the first faulty row, whose cell stands for `{}` in the problem."""
-    if faulty.any():
-        at = int(faulty.argmax())
-        raise table.error(
-            at, column, problem.replace("{}", repr(cells.label(table.cells[column][at])))
-        )
 
 
 def _build(
@@ -157,36 +157,41 @@ def _build(
     ends: list[str],
     normalize: bool,
 ) -> MDP:
-    table, count, width = listing.table, len(states.labels), len(actions.labels)
+    """`priced` is the second file, of rewards, and `ends` names the states declared terminal."""
+    sheet, count, width = listing.sheet, len(states.labels), len(actions.labels)
     namers = dict(zip(KEYS, (states, actions, states), strict=True))
     keys = {key: namers[key].find(listing.names[key]) for key in KEYS}
     state, action, successor = keys.values()
-    declared = np.zeros(count, bool)
-    for name, index in zip(ends, states.find(ends), strict=True):
-        if index < 0:
-            raise ValueError(
-                f"{table.sheet.name} has no state {name!r}{states.hint(name)}; correct {_TERMINAL}"
-            )
-        declared[index] = True
 
     def mask(indices: np.ndarray) -> np.ndarray:
-        return np.bincount(indices, minlength=count) > 0
+        return np.bincount(indices[indices >= 0], minlength=count) > 0
 
+    flag, indices = option("terminal"), states.find(ends)
+    if (indices < 0).any():
+        name = ends[indices.argmin()]
+        raise ValueError(f"{sheet.name} has no state {name!r}{states.hint(name)}; correct {flag}")
+    declared = mask(indices)
+    # A row is a move; or is final, with only a terminal state; or is a total, with no state.
     listed, final = state >= 0, (state >= 0) & (action < 0)
     moves = listed & ~final & ~declared[state]
     if not moves.any():
-        raise ValueError(f"{table.sheet.name} has no transition")
-    repeated = np.bincount(state[listed], minlength=count)[state] > 1
-    _refuse(table, final & repeated, "action", "the cell is empty, but the state has other rows")
-    known = mask(state[listed]) | declared
-    if (unknown := moves & ~known[successor]).any():
-        hint = states.hint(listing.names["next_state"][unknown.argmax()], known)
-        remedy = f"if it ends the episode, add a row with only its name, or give {_TERMINAL}"
-        _refuse(table, unknown, "next_state", f"{{}} has no row of its own{hint}; {remedy}")
+        raise ValueError(f"{sheet.name} has no transition")
+    repeated = final & (np.bincount(state[listed], minlength=count)[state] > 1)
+    listing.refuse(repeated, "action", lambda _: "the cell is empty, but the state has other rows")
+    known = mask(state) | declared
+    listing.refuse(
+        moves & ~known[successor],
+        "next_state",
+        lambda name: (
+            f"{name!r} has no row of its own{states.hint(name, known)}; "
+            f"if it ends the episode, add a row with only its name, or give {flag}"
+        ),
+    )
     if isinstance(states.labels[0], str):
-        stray = final & ~(mask(successor[successor >= 0]) | declared)[state]
-        remedy = f"correct or delete the row or, if it is a state, name it with {_TERMINAL}"
-        _refuse(table, stray, "state", f"{{}} has no action, and nothing leads to it; {remedy}")
+        remedy = f"correct or delete the row or, if it is a state, name it with {flag}"
+        problem = f"has no action, and nothing leads to it; {remedy}"
+        stray = final & ~(mask(successor) | declared)[state]
+        listing.refuse(stray, "state", lambda name: f"{name!r} {problem}")
 
     terminal = ~mask(state[moves])
     if priced is None:
@@ -194,35 +199,34 @@ def _build(
         worth[state[final]] = np.nan_to_num(reward[final])
     else:
         reward, worth = _join_rewards(listing, priced, namers, keys, moves)
-    pairs = state * width + action
+    pairs = (state * width + action)[moves]
     chances = _probabilities(listing, pairs, moves, normalize)
-    entries = Entries(pairs[moves], successor[moves], chances, reward[moves])
+    entries = pairs, successor[moves], chances, reward[moves]
     try:
         return from_entries(
-            entries,
+            *entries,
             (count, width),
-            None,
-            allowed=np.isin(np.arange(count * width), entries.pairs).reshape(count, width),
+            allowed=np.isin(np.arange(count * width), pairs).reshape(count, width),
             terminal=terminal if terminal.any() else None,
             terminal_values=np.where(terminal, worth, 0),
             states={"state": states.labels},
             actions=actions.labels,
         )
     except ValueError as error:
-        raise ValueError(f"{table.sheet.name}: {error}") from None
+        raise sheet.error(str(error)) from None
 
 
 def _probabilities(
-    listing: Listing, pairs: np.ndarray, moves: np.ndarray, normalize: bool
-) -> np.ndarray:
+    listing: Listing, pairs: Int[np.ndarray, " moves"], moves: RowMask, normalize: bool
+) -> Float[np.ndarray, " moves"]:
     """Those of the `moves`. Their sums are held to the same tolerance as an array's."""
-    table, rows, weights = listing.table, np.flatnonzero(moves), listing.weights[moves]
-    _, pair, terms = np.unique(pairs[moves], return_inverse=True, return_counts=True)
+    rows, weights = np.flatnonzero(moves), listing.weights[moves]
+    _, pair, terms = np.unique(pairs, return_inverse=True, return_counts=True)
     totals = np.bincount(pair, weights)[pair]
     is_off = np.abs(totals - 1) > float(row_tolerance(terms.max()))
     if listing.weight_column is None:
         if is_off.any():
-            table.require("probability", "count")
+            listing.require("probability", "count")
         return weights
     is_scaled = normalize or listing.weight_column == "count"
     if (faulty := (totals == 0) | ~np.isfinite(totals) if is_scaled else is_off).any():
@@ -230,17 +234,15 @@ def _probabilities(
         where = f"state {listing.names['state'][at]!r}, action {listing.names['action'][at]!r}"
         problem = (
             f"the probabilities sum to {total:.8g}, not 1; correct them or, to scale them to 1, "
-            "give --normalize, or normalize=True in Python"
+            f"give {option('normalize', 'True')}"
             if total
             else "every row has 0; if the action is not possible there, delete its rows"
         )
-        raise table.error(at, listing.weight_column, f"{where}: {problem}")
+        raise listing.error(at, listing.weight_column, f"{where}: {problem}")
     if listing.weight_column == "probability" and is_off.any():
         worst = np.abs(totals - 1).argmax()
-        table.sheet.notice(
-            f"the probabilities were scaled to sum to 1; the furthest sum was {totals[worst]:.8g}, "
-            f"from row {table.rows[rows[worst]]}"
-        )
+        detail = f"the furthest sum was {totals[worst]:.8g}, from row {listing.rows[rows[worst]]}"
+        listing.sheet.notice(f"the probabilities were scaled to sum to 1; {detail}")
     return weights / totals if is_scaled else weights
 
 
@@ -248,30 +250,27 @@ def _join_rewards(
     listing: Listing,
     priced: Listing,
     namers: dict[str, _Names],
-    keys: dict[str, np.ndarray],
-    moves: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    keys: dict[str, Int[np.ndarray, " rows"]],
+    moves: RowMask,
+) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " S"]]:
     """From a second file: the reward of each row of transitions, and each state's final worth."""
     given = {key: namers[key].find(names) for key, names in priced.names.items()}
     for key, indices in given.items():
         if (unknown := (indices < 0) & (np.array(priced.names[key]) != "")).any():
-            hint = namers[key].hint(priced.names[key][unknown.argmax()])
-            _refuse(priced.table, unknown, key, f"{{}} is not in {listing.table.sheet.name}{hint}")
+            name = priced.names[key][at := int(unknown.argmax())]
+            hint = namers[key].hint(name)
+            raise priced.error(at, key, f"{name!r} is not in {listing.sheet.name}{hint}")
     paid: dict[tuple[int, ...], float] = {}
     for at, row in enumerate(zip(*(x.tolist() for x in given.values()), strict=True)):
         if max(row) >= 0 and paid.setdefault(row, priced.rewards[at]) != priced.rewards[at]:
-            raise priced.table.error(at, next(iter(given)), "an earlier row gives another amount")
+            raise priced.error(at, next(iter(given)), "an earlier row gives another amount")
     wanted = zip(*(keys[key].tolist() for key in given), strict=True)
     reward = np.array([paid.get(row, np.nan) for row in wanted])
     if (missing := moves & np.isnan(reward) & (listing.weights != 0)).any():
         where = ", ".join(f"{key} {listing.names[key][missing.argmax()]!r}" for key in given)
         if "next_state" not in given:
-            raise ValueError(
-                f"{priced.table.sheet.name} has no row for {where}; add one, if only 0"
-            )
-        priced.table.sheet.notice(
-            f"{missing.sum():,} transitions have no row and pay 0, as {where}"
-        )
+            raise ValueError(f"{priced.sheet.name} has no row for {where}; add one, if only 0")
+        priced.sheet.notice(f"{missing.sum():,} transitions have no row and pay 0, as {where}")
     alone = (-1,) * (len(given) - 1)
     states = range(len(namers["state"].labels))
     worth = [paid.get((state, *alone), 0) if "state" in given else 0 for state in states]

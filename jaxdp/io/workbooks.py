@@ -3,21 +3,28 @@
 import contextlib
 import datetime
 import inspect
+import itertools
 import math
 import posixpath
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
 
+from jaxdp.io.cells import Cell
+
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
-_SCIENTIFIC = "0.00E+00"
-#: In characters.
+#: Columns to write, by their headers.
+Table: TypeAlias = Mapping[str, Sequence[object]]
+#: A row to write.
+Line: TypeAlias = Sequence[object]
+
+#: The limits of a column's width, in characters.
 _NARROWEST, _WIDEST = 8, 60
 
 
@@ -40,7 +47,7 @@ def sheet_names(path: Path) -> dict[str, bool]:
         return {x.name: x.visible == SheetVisibleEnum.Visible for x in book.sheets_metadata}
 
 
-def read_cells(path: Path, name: str) -> list[list[Any]]:
+def read_cells(path: Path, name: str) -> list[list[Cell]]:
     """From A1 on. A cell that is merged downwards stands in each of its rows. An error such as
     #DIV/0!, or a formula that was never calculated, is read as its text."""
     from python_calamine import CellError
@@ -89,86 +96,70 @@ def _number_format(name: str, numbers: np.ndarray) -> tuple[str, int]:
     sizes = np.abs(numbers[np.isfinite(numbers)])
     largest = sizes.max(initial=0)
     if name == "error_bound" or largest >= 1e12 or 0 < largest < 1e-4:
-        return _SCIENTIFIC, 9
-    # Numbers as someone typed them, such as a discount of 0.99999, keep all their decimals.
+        return "0.00E+00", 9
+    # Short decimals, such as a discount of 0.99999, keep all their digits.
     typed = (n for n in range(9) if np.allclose(sizes.round(n), sizes, rtol=1e-14, atol=0))
     decimals = next(typed, 2 if largest >= 100 else 4 if largest >= 0.1 else 6)
     style = f"#,##0.{'0' * decimals}" if decimals else "General" if largest < 1e11 else "0"
     return style, len(f"-{largest:,.{decimals}f}")
 
 
-def _column_style(name: str, cells: list[Any]) -> tuple[str, int]:
+def _column_style(name: str, cells: Sequence[object]) -> tuple[str, int]:
     """A column's number format, and the width of its widest cell."""
-    kinds = set(map(type, cells))
-    style, width = "General", 0
-    if kinds & {int, float}:
-        numbers = [x for x in cells if type(x) in (int, float)] if kinds - {int, float} else cells
-        style, width = _number_format(name, np.array(numbers, float))
-    if kinds - {int, float}:
-        width = max(width, max(len(str(x)) for x in cells if type(x) not in (int, float)))
-    return style, max(width, len(name))
+    others = [cell for cell in cells if type(cell) not in (int, float)]
+    numbers = [cell for cell in cells if type(cell) in (int, float)] if others else cells
+    style, width = _number_format(name, np.array(numbers, float)) if numbers else ("General", 0)
+    return style, max(width, len(name), *map(len, map(str, others)))
 
 
-def write_workbook(
-    path: Path, columns: dict[str, list[Any]], about: Sequence[Sequence[Any]] | None
-) -> None:
+def _fitted(width: int) -> int:
+    return min(max(width + 2, _NARROWEST), _WIDEST)
+
+
+def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> None:
     """Text stays text, and NaN is an empty cell."""
     import xlsxwriter
-    from xlsxwriter.exceptions import FileCreateError
     from xlsxwriter.worksheet import Worksheet
 
     class FastSheet(Worksheet):
-        """A cell's only attributes are its place and its format's number. Not searching them for
-        characters to escape saves the time that the formats cost."""
+        """Skips the escaping of XML attributes, which hold only a cell's place and format."""
 
         _escape_attributes = staticmethod(str)
 
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "remove_timezone": True})
     day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{x}"}) for x in ("", " hh:mm:ss"))
+    # For speed, these skip the wrapper that lets a place be given as "A1".
+    write_number = inspect.unwrap(Worksheet.write_number)
+    write_string = inspect.unwrap(Worksheet.write_string)
 
-    def write(sheet: Any, row: int, column: int, cell: Any) -> None:
-        if isinstance(cell, bool):
-            sheet.write_boolean(row, column, cell)
-        elif isinstance(cell, int | float) and math.isfinite(cell):
-            sheet.write_number(row, column, cell)
-        elif isinstance(cell, datetime.date):
-            timed = isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
-            sheet.write_datetime(row, column, cell, moment if timed else day)
-        elif cell is not None and cell == cell:
-            sheet.write_string(row, column, str(cell))
-
-    def fitted(width: int) -> int:
-        return min(max(width + 2, _NARROWEST), _WIDEST)
+    def write(sheet: Worksheet, rows: Iterable[Line], top: int, formats: dict[int, object]) -> None:
+        for row, line in enumerate(rows, top):
+            for column, cell in enumerate(line):
+                if type(cell) is bool:
+                    sheet.write_boolean(row, column, cell)
+                elif isinstance(cell, (float, int)) and math.isfinite(cell):
+                    write_number(sheet, row, column, cell, formats.get(column))
+                elif isinstance(cell, datetime.date):
+                    timed = isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
+                    sheet.write_datetime(row, column, cell, moment if timed else day)
+                elif cell not in (None, "") and cell == cell:
+                    write_string(sheet, row, column, str(cell))
 
     sheet = book.add_worksheet(worksheet_class=FastSheet)
-    bold, formats = book.add_format({"bold": True}), []
+    bold, formats = book.add_format({"bold": True}), {}
     sheet.freeze_panes(1, 0)
     for column, (name, cells) in enumerate(columns.items()):
         style, width = _column_style(name, cells)
-        formats.append(None if style == "General" else book.add_format({"num_format": style}))
-        sheet.set_column(column, column, fitted(width), formats[-1])
+        formats[column] = None if style == "General" else book.add_format({"num_format": style})
+        sheet.set_column(column, column, _fitted(width), formats[column])
         sheet.write_string(0, column, name, bold)
-    # Most cells go the shortest way, past the wrapper that lets a place be given as "A1".
-    write_number, write_string = map(
-        inspect.unwrap, (Worksheet.write_number, Worksheet.write_string)
-    )
-    for row, record in enumerate(zip(*columns.values(), strict=True), 1):
-        for column, cell in enumerate(record):
-            if type(cell) in (float, int) and math.isfinite(cell):
-                write_number(sheet, row, column, cell, formats[column])
-            elif type(cell) is str and cell:
-                write_string(sheet, row, column, cell)
-            elif cell != "":
-                write(sheet, row, column, cell)
+    write(sheet, zip(*columns.values(), strict=True), 1, formats)
     if about is not None:
-        sheet, widths = book.add_worksheet("About"), dict[int, int]()
-        for row, line in enumerate(about):
-            for column, cell in enumerate(line):
-                write(sheet, row, column, cell)
-                widths[column] = max(widths.get(column, 0), len(str(cell)))
-        for column, width in widths.items():
-            sheet.set_column(column, column, fitted(width))
+        sheet = book.add_worksheet("About")
+        write(sheet, about, 0, {})
+        for column, cells in enumerate(itertools.zip_longest(*about, fillvalue="")):
+            sheet.set_column(column, column, _fitted(max(len(str(cell)) for cell in cells)))
     try:
         book.close()
-    except FileCreateError as error:
+    except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None

@@ -1,4 +1,4 @@
-"""Distributions of counts, cut at a size with nothing dropped."""
+"""Distributions of counts, listed up to a size. Their tails and means cover what lies beyond."""
 
 import math
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import gammainc
+from jaxtyping import Array, Float
 
 from jaxdp.backend.arrays import HIGHEST, unit_roundoff, zero_invalid
+from jaxdp.backend.shapes import Scalar, Vector
 
 #: `rounded_gamma` lists at least so many counts, and sums so many terms of a Fourier series.
 _LISTED_COUNTS, _FOURIER_TERMS = 100, 64
@@ -18,48 +19,48 @@ _LISTED_COUNTS, _FOURIER_TERMS = 100, 64
 class Counts(NamedTuple):
     """A random count `X`, for `k` in `0..n-1`."""
 
-    #: `[n]`: `P(X = k)`.
-    exactly: Array
-    #: `[n]`: `P(X >= k)`.
-    at_least: Array
-    mean: Array
+    #: `P(X = k)`.
+    exactly: Vector
+    #: `P(X >= k)`.
+    at_least: Vector
+    mean: Scalar
 
     @jax.jit
-    def met(self) -> Array:
-        """`[n]`: `E min(X, k)`, the demand that a stock of `k` meets."""
+    def met(self) -> Vector:
+        """`E min(X, k)`, the demand that a stock of `k` meets."""
         return _running_sum(_with_first(self.at_least, 0), inclusive=True)
 
     @jax.jit
-    def removed(self) -> Array:
-        """`[n, n]`: from `k` to `max(k - X, 0)`."""
+    def removed(self) -> Float[Array, "n n"]:
+        """The transition matrix from `k` to `max(k - X, 0)`."""
         before, after = jnp.indices((self.exactly.size,) * 2, dtype=jnp.int32, sparse=True)
         inside = jnp.where(after <= before, self.exactly[jnp.maximum(before - after, 0)], 0)
         return jnp.where(after == 0, self.at_least[:, None], inside)
 
-    def added(self) -> Array:
-        """`[n, n]`: from `k` to `min(k + X, n - 1)`."""
+    def added(self) -> Float[Array, "n n"]:
+        """The transition matrix from `k` to `min(k + X, n - 1)`."""
         return self.removed()[::-1, ::-1]
 
 
-def _with_first(vector: Array, first: float) -> Array:
+def _with_first(vector: Vector, first: float) -> Vector:
     # Unlike `.at[0].set`, this fuses with its neighbours.
     return jnp.where(jnp.arange(vector.size) == 0, first, vector)
 
 
-def _running_sum(terms: Array, inclusive: bool) -> Array:
+def _running_sum(terms: Vector, inclusive: bool) -> Vector:
     # A product with a triangle: for short vectors, several times as fast as `cumsum`.
     triangle = jnp.tri(terms.size, k=0 if inclusive else -1, dtype=terms.dtype)
     return jnp.dot(triangle, terms, precision=HIGHEST)
 
 
-def _with_tails(exactly: Array, positive: Array, mean: Array) -> Counts:
+def _with_tails(exactly: Vector, positive: Scalar, mean: Scalar) -> Counts:
     """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
     tails = positive - _running_sum(_with_first(exactly, 0), inclusive=False)
     return Counts(exactly, _with_first(zero_invalid(tails, tails > 0), 1), mean)
 
 
 @jax.jit(static_argnums=1)
-def poisson(mean: Array, size: int) -> Counts:
+def poisson(mean: Scalar, size: int) -> Counts:
     """Accurate for any mean from 0 up, in float32 too.
 
     The usual `k log(mean) - mean - log(k!)` cancels away its digits at large means, so this
@@ -87,14 +88,14 @@ def _log_peaks(size: int) -> np.ndarray:
     return np.concatenate([direct, -np.log(2 * np.pi * k) / 2 - series])
 
 
-def geometric(mean: Array, size: int) -> Counts:
-    """On 0, 1, 2, ..."""
+def geometric(mean: Scalar, size: int) -> Counts:
+    """The geometric distribution on 0, 1, 2, ..."""
     ratio = mean / (1 + mean)
     at_least = jnp.cumprod(jnp.where(jnp.arange(size) == 0, 1, ratio))
     return Counts(at_least / (1 + mean), at_least, mean)
 
 
-def histogram(counts: Array, size: int) -> Counts:
+def histogram(counts: Float[Array, " listed"], size: int) -> Counts:
     """From counts or probabilities of 0, 1, 2, ..., of any length."""
     total = counts.sum()
     chances = jnp.pad(counts / jnp.where(total > 0, total, 1), (0, max(size - counts.size, 0)))
@@ -102,7 +103,7 @@ def histogram(counts: Array, size: int) -> Counts:
     return Counts(chances[:size], jnp.cumsum(chances[::-1])[::-1][:size], mean)
 
 
-def rounded_gamma(mean: Array, variation: Array, size: int, most: int | None) -> Counts:
+def rounded_gamma(mean: Scalar, variation: Scalar, size: int, most: int | None) -> Counts:
     """A gamma variable with this coefficient of variation, rounded, and cut at `most` if given."""
     shape, scale = variation**-2, mean * variation**2
     listed = max(size, _LISTED_COUNTS) if most is None else most
@@ -117,7 +118,7 @@ def rounded_gamma(mean: Array, variation: Array, size: int, most: int | None) ->
     )
 
 
-def _rounding_bias(shape: Array, scale: Array) -> Array:
+def _rounding_bias(shape: Scalar, scale: Scalar) -> Scalar:
     """`E[round(X) - X]` for a gamma variable that is not close to a constant.
 
     `round(x) - x` is the sum of `(-1)^n sin(2 pi n x) / (pi n)`, and each sine's expectation is

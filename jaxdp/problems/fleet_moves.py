@@ -2,9 +2,11 @@
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_memory
@@ -15,28 +17,24 @@ Routes = tuple[tuple[int, int], ...]
 class Moves(NamedTuple):
     """One action for each net effect on the lots."""
 
-    #: `[A, lots]`: the cars that each lot gains.
-    net: np.ndarray
-    #: `[A, ways, routes]`: the cars sent along each route, by each way to that effect, fewest
+    #: The cars that each lot gains.
+    net: Int[np.ndarray, "A lots"]
+    #: The cars sent along each route, by each way to that effect, fewest
     #: cars first. An action with fewer ways than another repeats its last.
-    ways: np.ndarray
+    ways: Int[np.ndarray, "A ways routes"]
 
 
-def as_routes(routes: Any, lots: int) -> Routes:
+def as_routes(routes: Sequence[Sequence[int]] | None, lots: int) -> Routes:
     """Pairs of lot indices; by default, every pair."""
     if routes is None:
         return tuple(itertools.combinations(range(lots), 2))
-    wanted = (
-        f"routes must be a list such as [(0, 1)] of pairs of lots, numbered from 0 to {lots - 1}"
-    )
+    wanted = "routes must be a list such as [(0, 1)] of pairs of lots, numbered from 0 to"
     if len(routes) and np.shape(routes)[1:] != (2,):
-        raise ValueError(f"{wanted}, not {routes}")
-    pairs = tuple(
-        (whole(start, "a route's lot"), whole(end, "a route's lot")) for start, end in routes
-    )
+        raise ValueError(f"{wanted} {lots - 1}, not {routes}")
+    pairs = tuple((whole(a, "a route's lot"), whole(b, "a route's lot")) for a, b in routes)
     for pair in pairs:
         if pair[0] == pair[1] or max(pair) >= lots:
-            raise ValueError(f"{wanted}, not {pair}")
+            raise ValueError(f"{wanted} {lots - 1}, not {pair}")
     return pairs
 
 

@@ -1,20 +1,17 @@
 """The gambler's problem: Sutton and Barto's Example 4.3."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_table
+from jaxdp.backend.shapes import Number, Scalar
 from jaxdp.model import MDP, Sparse
-from jaxdp.problems.parameters import Numbers, sizes
+from jaxdp.problems.parameters import Parameters, sizes
 
 
 @sizes("goal")
-def gambler(p: Any = 0.4, goal: int = 100, discount: Any = 1.0) -> MDP:
+def gambler(p: Number = 0.4, goal: int = 100, discount: Number = 1.0) -> MDP:
     """Stake part of a capital on a coin that wins with chance `p`, until ruin or `goal`.
 
     The goal is worth 1, so a value is the chance of reaching it. The actions are the stakes, from
@@ -25,14 +22,20 @@ def gambler(p: Any = 0.4, goal: int = 100, discount: Any = 1.0) -> MDP:
         p: The chance of winning a flip, from 0 to 1. A win pays as much as was staked.
         goal: The capital that ends the game with a win, in whole units of money.
         discount: What a reward one flip later is worth now, from 0 to 1.
+
+    Returns:
+        A model with the state axis `capital`, from 0 to `goal`.
+
+    Raises:
+        ValueError: If a parameter is out of range, or the model would not fit in memory.
     """
-    goal, numbers = whole(goal, "goal", 2), Numbers()
+    goal, parameters = whole(goal, "goal", 2), Parameters()
     check_table(goal + 1, goal // 2, 40, "lower the goal")
-    return numbers.finish(_build(numbers.real(p, "p", 0, 1), goal), discount)
+    return parameters.finish(_build(parameters.real(p, "p", 0, 1), goal), discount)
 
 
-@functools.partial(jax.jit, static_argnames="goal")
-def _build(p: Array, goal: int) -> MDP:
+@jax.jit(static_argnames="goal")
+def _build(p: Scalar, goal: int) -> MDP:
     capital, stake = jnp.arange(goal + 1)[:, None], jnp.arange(1, goal // 2 + 1)[None]
     successors = jnp.stack([capital + stake, capital - stake], -1)
     return MDP(

@@ -1,34 +1,35 @@
 """Inventory with lost sales and a lead time: Zipkin's test bed."""
 
-import functools
 import inspect
-from typing import Any
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxdp.backend.arrays import HIGHEST
 from jaxdp.backend.convert import is_traced, whole
 from jaxdp.backend.limits import check_table
+from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
-from jaxdp.problems.distributions import geometric, poisson
-from jaxdp.problems.parameters import Numbers, one_of, sizes
+from jaxdp.problems.distributions import Counts, geometric, poisson
+from jaxdp.problems.parameters import Parameters, one_of, sizes
 from jaxdp.problems.stock_bounds import DerivedCap, Economics, missing_caps
 
-_LAWS: dict[str, Any] = {"poisson": poisson, "geometric": geometric}
+_LAWS: dict[str, Callable[[Scalar, int], Counts]] = {"poisson": poisson, "geometric": geometric}
 
 
 @sizes("lead_time", "max_stock", "max_order", derive=missing_caps)
 def lost_sales(
     lead_time: int = 2,
-    mean_demand: Any = 5.0,
-    penalty: Any = 4.0,
-    holding_cost: Any = 1.0,
+    mean_demand: Number = 5.0,
+    penalty: Number = 4.0,
+    holding_cost: Number = 1.0,
     max_stock: int | None = None,
     max_order: int | None = None,
     demand: str = "poisson",
-    discount: Any = None,
+    discount: Number | None = None,
 ) -> MDP:
     """Order each period; the order arrives `lead_time` periods later, and unmet demand is lost.
 
@@ -56,48 +57,67 @@ def lost_sales(
         sold: The units sold a period.
         lost: The units of demand a period that find no stock.
         held: The units left over at the end of a period.
+
+    Returns:
+        A model with the state axes `stock` and `due_in_t`. An action is the units ordered.
+
+    Raises:
+        ValueError: If a parameter is out of range, or the model would not fit in memory.
     """
-    lead_time, numbers = whole(lead_time, "lead_time", 1, most=31), Numbers()
+    lead_time, parameters = whole(lead_time, "lead_time", 1, most=31), Parameters()
     demand = one_of(demand, "demand", list(_LAWS))
     rates = (
-        numbers.real(mean_demand, "mean_demand", 0),
-        numbers.real(penalty, "penalty"),
-        numbers.real(holding_cost, "holding_cost"),
+        parameters.real(mean_demand, "mean_demand", 0),
+        parameters.real(penalty, "penalty"),
+        parameters.real(holding_cost, "holding_cost"),
     )
-    caps: dict[str, Any] = {"max_stock": max_stock, "max_order": max_order}
-    caps |= missing_caps(lead_time, *rates, max_stock, max_order, demand)
-    stocks, orders = (whole(cap, name) + 1 for name, cap in caps.items())
+    derived = missing_caps(lead_time, *rates, max_stock, max_order, demand)
+    max_stock, max_order = derived.get("max_stock", max_stock), derived.get("max_order", max_order)
+    stocks, orders = whole(max_stock, "max_stock") + 1, whole(max_order, "max_order") + 1
     remedy = "lower lead_time, or give a lower max_order and max_stock"
     check_table(stocks * orders ** (lead_time - 1), orders, 40, remedy)
     check_table(stocks * orders, stocks, 24, remedy)
 
-    uncapped = isinstance(caps["max_stock"], DerivedCap)
+    uncapped = isinstance(max_stock, DerivedCap)
     mdp = _build(*rates, (stocks, *[orders] * lead_time), demand, uncapped)
     if uncapped:
         known = jax.lax.stop_gradient(rates) if is_traced(rates) else map(float, rates)
         economics = Economics(lead_time, demand, *known)
-        mdp = mdp.require(
-            economics.is_bounded(), "unless holding_cost is positive, give max_stock as a limit"
-        ).require(economics.fits(**caps), "these caps were derived for other parameters")
-    return numbers.finish(mdp, discount)
+        remedy = "unless holding_cost is positive, give max_stock as a limit"
+        mdp = mdp.require(economics.is_bounded(), remedy)
+        fits = economics.fits(stocks - 1, orders - 1, isinstance(max_order, DerivedCap))
+        mdp = mdp.require(fits, "these caps were derived for other parameters")
+    return parameters.finish(mdp, discount)
 
 
-def lost_sales_caps(*arguments: Any, **keywords: Any) -> dict[str, int]:
-    """The caps that `lost_sales` would derive from these arguments, as keywords for it.
+def lost_sales_caps(*arguments: object, **keywords: object) -> dict[str, int]:
+    """Find the caps that `lost_sales` would derive, to size a model whose parameters are traced.
 
-    `mean_demand`, `penalty` and `holding_cost` may each list several values. The caps then
-    suffice for all of them, and for those between.
+    Args:
+        *arguments: As for `lost_sales`.
+        **keywords: As for `lost_sales`. `mean_demand`, `penalty` and `holding_cost` may each list
+            several values. The caps then suffice for all of them, and for those between.
+
+    Returns:
+        `max_stock` and `max_order`, unless they were given, as keywords for `lost_sales`.
+
+    Raises:
+        ValueError: If `lead_time`, `demand` or a given cap is not valid.
+
+    Example:
+        >>> jaxdp.problems.lost_sales_caps(mean_demand=[2, 5])
+        {'max_order': 13, 'max_stock': 42}
     """
     call = inspect.signature(lost_sales).bind(*arguments, **keywords)
     call.apply_defaults()
     return missing_caps(**call.arguments)
 
 
-@functools.partial(jax.jit, static_argnames=("pipeline", "law", "uncapped"))
+@jax.jit(static_argnames=("pipeline", "law", "uncapped"))
 def _build(
-    mean: Array,
-    penalty: Array,
-    holding_cost: Array,
+    mean: Scalar,
+    penalty: Scalar,
+    holding_cost: Scalar,
     pipeline: tuple[int, ...],
     law: str,
     uncapped: bool,
@@ -105,16 +125,14 @@ def _build(
     """`pipeline` is the shape of the stock and of all the orders, the new one last."""
     stocks, orders = pipeline[:2]
     demand, stock = _LAWS[law](mean, stocks), jnp.arange(stocks)
-    # Only the stock and the next delivery meet chance, so one rectangular factor takes both to
+    # Demand acts only on the stock and the next delivery, so one rectangular factor takes both to
     # the next stock, and the other orders move up a place unchanged.
     topped_up = jnp.minimum(stock[:, None] + jnp.arange(orders)[None], stocks - 1)
     delivery = jax.nn.one_hot(topped_up, stocks, dtype=mean.dtype)
     factor = jnp.tensordot(demand.removed(), delivery, 1, precision=HIGHEST).reshape(-1, stocks)
-    afterstate = jnp.arange(stocks * orders ** (len(pipeline) - 1), dtype=jnp.int32).reshape(
-        -1, orders
-    )
+    afterstate = jnp.arange(math.prod(pipeline), dtype=jnp.int32).reshape(-1, orders)
 
-    def by_pair(by_stock: Array) -> Array:
+    def by_pair(by_stock: Float[Array, " stocks"]) -> ByState:
         return jnp.repeat(by_stock, afterstate.size // stocks).reshape(afterstate.shape)
 
     allowed = None

@@ -1,27 +1,30 @@
 """Inventory of a product that expires: De Moor and others' test bed."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
 
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_table
+from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.problems.distributions import rounded_gamma
-from jaxdp.problems.parameters import Numbers, one_of, sizes
+from jaxdp.problems.parameters import Parameters, one_of, sizes
 
 
 class _Rates(NamedTuple):
-    mean_demand: Array
-    variation: Array
-    order_cost: Array
-    shortage_cost: Array
-    waste_cost: Array
-    holding_cost: Array
+    mean_demand: Scalar
+    variation: Scalar
+    order_cost: Scalar
+    shortage_cost: Scalar
+    waste_cost: Scalar
+    holding_cost: Scalar
 
 
 @sizes("life", "lead_time", "max_order", "max_demand")
@@ -29,15 +32,15 @@ def perishable(
     life: int = 2,
     lead_time: int = 1,
     issuing: str = "lifo",
-    mean_demand: Any = 4.0,
-    variation: Any = 0.5,
-    order_cost: Any = 3.0,
-    shortage_cost: Any = 5.0,
-    waste_cost: Any = 7.0,
-    holding_cost: Any = 1.0,
+    mean_demand: Number = 4.0,
+    variation: Number = 0.5,
+    order_cost: Number = 3.0,
+    shortage_cost: Number = 5.0,
+    waste_cost: Number = 7.0,
+    holding_cost: Number = 1.0,
     max_order: int = 10,
     max_demand: int | None = None,
-    discount: Any = 0.99,
+    discount: Number = 0.99,
 ) -> MDP:
     """Order each period; a unit arrives after `lead_time` periods and can be sold for `life`.
 
@@ -62,6 +65,12 @@ def perishable(
         short: The units of demand a period that are not met.
         wasted: The units that expire a period.
         held: The units carried over to the next period.
+
+    Returns:
+        A model with the state axes `due_in_t` and `age_t`. An action is the units ordered.
+
+    Raises:
+        ValueError: If a parameter is out of range, or the model would not fit in memory.
     """
     life, lead_time = whole(life, "life", 1, most=31), whole(lead_time, "lead_time", 1, most=31)
     levels = whole(max_order, "max_order") + 1
@@ -73,21 +82,21 @@ def perishable(
     remedy = "lower life, lead_time or max_order"
     check_table(levels ** (life + lead_time - 1), levels, 24, remedy)
     check_table(levels**life, events, 40, remedy)
-    numbers = Numbers()
+    parameters = Parameters()
     rates = _Rates(
-        numbers.real(mean_demand, "mean_demand", 1e-9),
-        numbers.real(variation, "variation", 0.01),
-        numbers.real(order_cost, "order_cost"),
-        numbers.real(shortage_cost, "shortage_cost"),
-        numbers.real(waste_cost, "waste_cost"),
-        numbers.real(holding_cost, "holding_cost"),
+        parameters.real(mean_demand, "mean_demand", 1e-9),
+        parameters.real(variation, "variation", 0.01),
+        parameters.real(order_cost, "order_cost"),
+        parameters.real(shortage_cost, "shortage_cost"),
+        parameters.real(waste_cost, "waste_cost"),
+        parameters.real(holding_cost, "holding_cost"),
     )
     fifo = one_of(issuing, "issuing", ("lifo", "fifo")) == "fifo"
     mdp = _build(rates, life, lead_time, levels, events, max_demand, fifo)
-    return numbers.finish(mdp, discount)
+    return parameters.finish(mdp, discount)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5, 6))
+@jax.jit(static_argnums=(1, 2, 3, 4, 5, 6))
 def _build(
     rates: _Rates,
     life: int,
@@ -106,13 +115,13 @@ def _build(
     for age in reversed(range(life)) if fifo else range(life):
         left[age], unmet = jnp.maximum(stock[age] - unmet, 0), jnp.maximum(unmet - stock[age], 0)
 
-    def expected(units: Any) -> Array:
+    def expected(units: Int[Array, "shelves events"] | int) -> Float[Array, " shelves"]:
         return (units * chances[None]).sum(-1) + jnp.zeros(shelves)
 
     wasted, held = expected(left[-1]), expected(sum(left[:-1]))
     short = demand.mean - (jnp.concatenate(stock, 1).sum(1) - wasted - held)
     # Demand acts on the shelf alone. The orders, with the new one first, just move up a place.
-    factor: Any = jnp.ones((shelves, 1))
+    factor: Float[Array, "shelves 1"] | Sparse = jnp.ones((shelves, 1))
     if life > 1:
         aged = jnp.ravel_multi_index(tuple(left[:-1]), (levels,) * (life - 1), mode="clip")[:, None]
         factor = Sparse(aged, jnp.broadcast_to(chances, aged.shape))
@@ -120,6 +129,7 @@ def _build(
     order = jnp.arange(levels, dtype=jnp.int32)[None]
     afterstate = order * count + jnp.arange(count, dtype=jnp.int32)[:, None]
     cost = rates.shortage_cost * short + rates.waste_cost * wasted + rates.holding_cost * held
+    chex.assert_shape([short, wasted, held], (shelves,))
     names = [f"due_in_{t}" for t in range(lead_time - 1, 0, -1)] + [f"age_{t}" for t in range(life)]
     metrics = {"short": short, "wasted": wasted, "held": held}
     return MDP(
@@ -132,6 +142,6 @@ def _build(
 
 
 @functools.cache
-def _spread(states: int, actions: int) -> Any:
+def _spread(states: int, actions: int) -> Callable[[Float[Array, " shelves"]], ByState]:
     """A function from an amount by shelf to `[S, A]`; one object for each size, to be static."""
     return lambda by_shelf: jnp.tile(by_shelf[:, None], (states // by_shelf.size, actions))

@@ -1,29 +1,33 @@
 """A household that saves against an uncertain income."""
 
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import ndtr
+from jaxtyping import Array, Float
 
 from jaxdp.backend.convert import whole
 from jaxdp.backend.limits import check_table
+from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
-from jaxdp.problems.parameters import Numbers, sizes
+from jaxdp.problems.parameters import Parameters, sizes
+
+_ByWealth: TypeAlias = Float[Array, " wealth"]
+_ByIncome: TypeAlias = Float[Array, " income"]
 
 
 @sizes("wealth_points", "income_points")
 def savings(
     wealth_points: int = 150,
     income_points: int = 100,
-    min_wealth: Any = 0.01,
-    max_wealth: Any = 5.0,
-    rho: Any = 0.9,
-    sigma: Any = 0.1,
-    gross_return: Any = 1.01,
-    discount: Any = 0.98,
+    min_wealth: Number = 0.01,
+    max_wealth: Number = 5.0,
+    rho: Number = 0.9,
+    sigma: Number = 0.1,
+    gross_return: Number = 1.01,
+    discount: Number = 0.98,
 ) -> MDP:
     """Split `gross_return * wealth + income` into next period's wealth and consumption `c > 0`.
 
@@ -43,40 +47,47 @@ def savings(
 
     Metrics:
         consumption: The money spent a period.
+
+    Returns:
+        A model with the state axes `wealth` and `income`, labelled in money.
+
+    Raises:
+        ValueError: If a parameter is out of range, or the model would not fit in memory.
     """
     wealth_points = whole(wealth_points, "wealth_points", 2)
     income_points = whole(income_points, "income_points", 2)
     remedy = "lower wealth_points or income_points"
     check_table(wealth_points * income_points, wealth_points, 24, remedy)
     check_table(income_points, income_points, 24, remedy)
-    numbers = Numbers()
-    low, high = numbers.real(min_wealth, "min_wealth"), numbers.real(max_wealth, "max_wealth")
-    rho, sigma = numbers.real(rho, "rho", -0.9999, 0.9999), numbers.real(sigma, "sigma", 1e-9)
+    parameters = Parameters()
+    low, high = parameters.real(min_wealth, "min_wealth"), parameters.real(max_wealth, "max_wealth")
+    rho, sigma = parameters.real(rho, "rho", -0.9999, 0.9999), parameters.real(sigma, "sigma", 1e-9)
     # Labels stay concrete when their parameters are, so a sweep can use them as coordinates.
-    wealth = low + (high - low) * np.linspace(0, 1, wealth_points, dtype=numbers.dtype)
-    shocks = np.linspace(-3, 3, income_points, dtype=numbers.dtype) / (1 - rho**2) ** 0.5
+    wealth = low + (high - low) * np.linspace(0, 1, wealth_points, dtype=parameters.dtype)
+    shocks = np.linspace(-3, 3, income_points, dtype=parameters.dtype) / (1 - rho**2) ** 0.5
     income = np.e ** (sigma * shocks)
-    mdp = _build(wealth, income, shocks, rho, numbers.real(gross_return, "gross_return", 0))
+    mdp = _build(wealth, income, shocks, rho, parameters.real(gross_return, "gross_return", 0))
     mdp = mdp.require(low < high, "min_wealth must be less than max_wealth")
-    return numbers.finish(
-        mdp, discount, states={"wealth": wealth, "income": income}, actions=wealth
-    )
+    labels = {"wealth": wealth, "income": income}
+    return parameters.finish(mdp, discount, states=labels, actions=wealth)
 
 
-def tauchen(points: Array, rho: Array) -> Array:
-    """`[n, n]`: an autoregression with unit shocks, moved to the nearest of these `points[n]`."""
+def tauchen(points: _ByIncome, rho: Scalar) -> Float[Array, "income income"]:
+    """The chain of an autoregression with unit shocks, rounded to the nearest of these points."""
     edges = (points[1:] + points[:-1]) / 2
     below = ndtr(edges[None] - rho * points[:, None])
     return jnp.diff(below, prepend=0, append=1)
 
 
-def _consumption(wealth: Array, income: Array, gross_return: Array) -> Array:
+def _consumption(wealth: _ByWealth, income: _ByIncome, gross_return: Scalar) -> ByState:
     cash = gross_return * wealth[:, None] + income[None]
     return cash.reshape(-1, 1) - wealth[None]
 
 
 @jax.jit
-def _build(wealth: Array, income: Array, shocks: Array, rho: Array, gross_return: Array) -> MDP:
+def _build(
+    wealth: _ByWealth, income: _ByIncome, shocks: _ByIncome, rho: Scalar, gross_return: Scalar
+) -> MDP:
     consumption = _consumption(wealth, income, gross_return)
     feasible = consumption > 0
     # The action is next period's wealth; only income then moves.

@@ -12,13 +12,14 @@ save; leaving it out, with all later orders the same, loses nothing at any disco
 """
 
 import bisect
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdp.backend.convert import as_array, is_traced, whole
+from jaxdp.backend.shapes import Condition, Number, Numbers
 from jaxdp.problems.parameters import one_of
 
 #: The least default caps. They hold Zipkin's Poisson cases, which thus share their shapes.
@@ -36,55 +37,55 @@ class Economics(NamedTuple):
 
     lead_time: int
     demand: str
-    mean: Any
-    penalty: Any
-    holding_cost: Any
+    mean: Number
+    penalty: Number
+    holding_cost: Number
 
-    def covers(self, stock: int, periods: Any, margin: float = 1) -> Any:
+    def covers(self, stock: int, periods: Number, margin: float = 1) -> Condition:
         """Whether `stock` is at least `s(periods)`."""
         from scipy import special
 
-        functions: Any = jax.scipy.special if is_traced(self[2:]) else special
+        functions = jax.scipy.special if is_traced(self[2:]) else special
         if self.demand == "poisson":
             short = functions.gammainc(stock + 1.0, periods * self.mean)
         else:
             short = functions.betainc(stock + 1.0, periods * 1.0, self.mean / (1 + self.mean))
         return self.penalty * short <= margin * self.holding_cost * (1 - short)
 
-    def periods_to_cover(self, max_order: int, margin: float = 1) -> Any:
+    def periods_to_cover(self, max_order: int, margin: float = 1) -> Number:
         """The `n` for which `s(n)` bounds the stock plus the orders on their way."""
-        xp: Any = jnp if is_traced(self[2:]) else np
+        xp = jnp if is_traced(self[2:]) else np
         ratio = xp.maximum(self.penalty, 0) / xp.where(self.holding_cost > 0, self.holding_cost, 1)
         ahead = xp.where(self.covers(max_order, 1, margin), 0, xp.ceil(ratio / margin))
         return self.lead_time + 1 + ahead
 
-    def least_cover(self, periods: Any, least: int) -> DerivedCap:
+    def least_cover(self, periods: Number, least: int) -> DerivedCap:
         """`s(periods)`, or `least` if that is more."""
-        return DerivedCap(
-            bisect.bisect_left(
-                range(2**31), True, least, key=lambda n: self.covers(n, periods, _MARGIN)
-            )
-        )
 
-    def is_bounded(self) -> Any:
+        def is_enough(stock: int) -> bool:
+            return bool(self.covers(stock, periods, _MARGIN))
+
+        return DerivedCap(bisect.bisect_left(range(2**31), True, least, key=is_enough))
+
+    def is_bounded(self) -> Condition:
         """If holding stock is free, more of it is always better."""
         return (self.holding_cost > 0) | ((self.holding_cost == 0) & (self.penalty <= 0))
 
-    def fits(self, max_stock: int, max_order: int) -> Any:
+    def fits(self, max_stock: int, max_order: int, is_order_derived: bool) -> Condition:
         """Whether the stock's cap, and the orders' if it is derived, leave the optimum alone."""
         fits = self.is_bounded() & self.covers(max_stock, self.periods_to_cover(max_order))
-        return fits & self.covers(max_order, 1) if isinstance(max_order, DerivedCap) else fits
+        return fits & self.covers(max_order, 1) if is_order_derived else fits
 
 
 def missing_caps(
     lead_time: int,
-    mean_demand: Any,
-    penalty: Any,
-    holding_cost: Any,
+    mean_demand: Numbers,
+    penalty: Numbers,
+    holding_cost: Numbers,
     max_stock: int | None,
     max_order: int | None,
     demand: str,
-    **_: Any,
+    **_: object,
 ) -> dict[str, int]:
     """The caps that are None, large enough for every value of the three rates.
 
@@ -109,6 +110,6 @@ def missing_caps(
     return caps
 
 
-def _positive(values: Any, name: str) -> np.ndarray:
+def _positive(values: Numbers, name: str) -> np.ndarray:
     numbers = np.ravel([] if is_traced(values) else as_array(values, name)).astype(float)
     return numbers[(numbers > 0) & (numbers < np.inf)]
