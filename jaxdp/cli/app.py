@@ -19,6 +19,7 @@ from jaxdp import SolveError
 from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
+from jaxdp.backend.spelling import command_line_spelling
 from jaxdp.cli.baseline import BaselineFile
 from jaxdp.cli.breakpoints import breakpoints
 from jaxdp.cli.catalogue import FileOptions
@@ -72,7 +73,7 @@ def _running(float32: bool) -> Iterator[None]:
         return typer.Exit(status)
 
     try:
-        with jax.enable_x64(not float32), _notices():
+        with jax.enable_x64(not float32), _notices(), command_line_spelling():
             yield
     except SolveError as error:
         raise stop(error, FAILED) from None

@@ -11,7 +11,6 @@ from jaxtyping import Float, Int
 from jaxdp import MDP, Solution
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.cli.wording import Legend, State, shown, state_text
-from jaxdp.model.status import MORE_DIGITS
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 from jaxdp.solver.solution import first_step
 
@@ -22,13 +21,6 @@ _Policy = Int[np.ndarray, "*space"]
 _CORNERS = 16
 #: The longest side of a printed matrix, and the most rows of a list. Larger ones are left to --out.
 _SIDE, _ROWS = 41, 130
-_OPTIONS = {
-    "call solve_average": "give --average",
-    MORE_DIGITS: "leave out --float32",
-    "pass a larger tol": "give a larger --tol",
-    "raise max_steps or tol": "give a larger --tol",
-    " in static": " in --static",
-}
 
 
 def aligned(rows: Iterable[Sequence[object]]) -> str:
@@ -133,8 +125,4 @@ def rounded_up(bound: float) -> str:
 
 
 def in_one_line(message: Any) -> str:
-    """With the library's advice in the command line's terms."""
-    text = " ".join(str(message).split())
-    for python, option in _OPTIONS.items():
-        text = text.replace(python, option)
-    return text
+    return " ".join(str(message).split())

@@ -9,6 +9,7 @@ import numpy as np
 from jaxdp.backend.convert import as_array, brief, is_traced, whole
 from jaxdp.backend.limits import MAX_INDEX
 from jaxdp.backend.shapes import Integer, Number, Numbers, Values
+from jaxdp.backend.spelling import spelled
 from jaxdp.bellman.risk import Expectation, Risk
 from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
@@ -27,7 +28,7 @@ def check_model(mdp: MDP, *, needs_discount: bool = True) -> None:
     mdp.check_single()
     check_usable(mdp.dtype)
     if needs_discount and mdp.discount is None:
-        raise ValueError("this model has no discount; give it one, or call solve_average")
+        raise ValueError(spelled("this model has no discount; give it one, or {average}"))
 
 
 def as_method(method: object) -> Method:
