@@ -44,7 +44,7 @@ def header(*names: str) -> str:
     return f"\n{cells(*names)}\n{'|---' * len(names)}|"
 
 
-def line(row: Row) -> str:
+def line(row: Row, with_target: bool) -> str:
     ratio, targets = "", {}
     if row.against is not None:
         gain = row.against / row.warm
@@ -60,7 +60,9 @@ def line(row: Row) -> str:
     verdict = "; ".join(text if met else f"{text}, **missed**" for text, met in targets.items())
     peer = row.peer if row.against is None else f"{row.peer}: {duration(row.against)}"
     times = map(duration, (row.build, row.cold, row.warm))
-    return cells(row.work, *times, gigabytes(row.memory), peer, ratio, verdict)
+    return cells(
+        row.work, *times, gigabytes(row.memory), peer, ratio, *([verdict] if with_target else [])
+    )
 
 
 def print_interfaces(rows: list[Row]) -> None:
@@ -87,6 +89,7 @@ def main() -> int:
     parser.add_argument("--no-peers", action="store_true", help="time jaxdp alone")
     parser.add_argument("--mdpax", metavar="PYTHON", help="a Python that has mdpax")
     parser.add_argument("--tests", action="store_true", help="run the tests first, in this Python")
+    parser.add_argument("--targets", action="store_true", help="judge each row by its target")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
@@ -111,7 +114,8 @@ def main() -> int:
     environment |= {"BENCHMARK_PEERS": "" if options.no_peers else "1"}
     environment |= {"BENCHMARK_MDPAX": options.mdpax or ""}
     print(machine(device))
-    print(header("Work", "Build", "Cold", "Warm", "Peak", "Against", "Ratio", "Target"))
+    columns = ["Work", "Build", "Cold", "Warm", "Peak", "Against", "Ratio"]
+    print(header(*columns, *(["Target"] if options.targets else [])))
     by_interface = []
     for name in chosen:
         try:
@@ -119,7 +123,7 @@ def main() -> int:
                 if row.interface:
                     by_interface.append(row)
                 else:
-                    print(line(row), flush=True)
+                    print(line(row, options.targets), flush=True)
         except subprocess.CalledProcessError:
             failed = True
             print(cells(f"{name} failed"), flush=True)

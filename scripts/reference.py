@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the docstrings of the public names. A test checks that it is current."""
+"""Write docs/reference.md from the public names' docstrings. A test checks that it is current."""
 
 import functools
 import importlib
