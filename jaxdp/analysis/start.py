@@ -1,12 +1,12 @@
 """Reading a `start` argument."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxdp.backend.convert import as_array, is_traced
+from jaxdp.backend.shapes import AnyArray, Flag, Numbers, Values
 from jaxdp.forms.rows import normalise_rows
 from jaxdp.model.mdp import MDP
 from jaxdp.model.validation import row_tolerance
@@ -15,11 +15,11 @@ from jaxdp.model.validation import row_tolerance
 class Start(NamedTuple):
     """One of: an index along each state axis, `[axes]`; or a distribution, `[S]`."""
 
-    indices: Any
-    chances: Any
+    indices: AnyArray | None
+    chances: AnyArray | None
 
-    def distribution(self, mdp: MDP) -> tuple[Array, Array]:
-        """The chances `[S]`, and whether the start was valid."""
+    def distribution(self, mdp: MDP) -> tuple[Values, Flag]:
+        """The chance of each state, and whether the start was valid."""
         if self.chances is not None:
             chances, total = normalise_rows(jnp.asarray(self.chances, mdp.dtype), jnp.array(True))
             return chances, jnp.abs(total - 1) <= row_tolerance(chances.size, self.chances)
@@ -29,28 +29,24 @@ class Start(NamedTuple):
         return (jnp.arange(mdp.num_states) == state).astype(mdp.dtype), valid
 
 
-def as_start(start: Any, mdp: MDP) -> Start | None:
+def as_start(start: Numbers | None, mdp: MDP) -> Start | None:
     """From a state's indices, as in `values[start]`, or a distribution over the states."""
     if start is None:
         return None
     given = as_array(start, "start")
     if given.dtype.kind in "iu" and given.ndim <= 1 and given.size == len(mdp.shape):
-        read = Start(given.reshape(-1), None)
-    elif given.shape == mdp.shape:
-        read = Start(None, given.reshape(-1))
-    else:
+        indices = given.reshape(-1)
+        if not is_traced(indices):
+            known = np.asarray(given)
+            if ((known < 0) | (known >= mdp.shape)).any():
+                raise ValueError(f"start {known.tolist()} is outside the state space {mdp.shape}")
+        return Start(indices, None)
+    if given.shape != mdp.shape:
         raise ValueError(
             f"start must be a state's {len(mdp.shape)} integer indices, or a distribution of "
             f"shape {mdp.shape}; not {given.dtype} of shape {given.shape}"
         )
-    if not is_traced(read):
-        if read.indices is not None and not all(
-            0 <= i < n for i, n in zip(read.indices, mdp.shape, strict=True)
-        ):
-            raise ValueError(
-                f"start {np.asarray(given).tolist()} is outside the state space {mdp.shape}"
-            )
-        valid = read.indices is not None or read.distribution(mdp)[1]
-        if not is_traced(valid) and not valid:
-            raise ValueError("start's probabilities must not be negative, and must sum to 1")
-    return read
+    spread = Start(None, given.reshape(-1))
+    if not is_traced(valid := spread.distribution(mdp)[1]) and not valid:
+        raise ValueError("start's probabilities must not be negative, and must sum to 1")
+    return spread

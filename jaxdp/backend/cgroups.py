@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 #: Where `proc` and `sys` are.
@@ -12,30 +12,23 @@ ROOT = Path("/")
 
 def memory_limit() -> float | None:
     """The bytes that the process may use, or None if no group says."""
-
-    def read(group: Path, version: int) -> float:
-        return int((group / ("memory.limit_in_bytes", "memory.max")[version - 1]).read_text())
-
-    return _least("memory", read)
+    return _least("memory", {1: ["memory.limit_in_bytes"], 2: ["memory.max"]})
 
 
 def cpu_quota() -> float | None:
     """How many cores' worth of time the process may use, or None if no group says."""
-
-    def read(group: Path, version: int) -> float:
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if version == 1 else ["cpu.max"]
-        quota, period = " ".join((group / name).read_text() for name in names).split()
-        return int(quota) / int(period)
-
-    return _least("cpu", read)
+    return _least("cpu", {1: ["cpu.cfs_quota_us", "cpu.cfs_period_us"], 2: ["cpu.max"]})
 
 
-def _least(controller: str, read: Callable[[Path, int], float]) -> float | None:
-    """A group with no limit lacks the file, or holds "max" or -1 in it."""
+def _least(controller: str, files: dict[int, list[str]]) -> float | None:
+    """The least limit of any group. The files for each cgroup version hold an amount and, for
+    CPU time, its period. A group with no limit lacks them, or holds "max" or -1 as the amount."""
     limits = []
     for group, version in _groups(controller):
         with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
-            limits.append(read(group, version))
+            text = " ".join((group / name).read_text() for name in files[version])
+            amount, *period = map(int, text.split())
+            limits.append(amount / period[0] if period else amount)
     return min((limit for limit in limits if limit > 0), default=None)
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 #: The programs that are kept. A model's shape takes two, to be built and solved.
 MOST_PROGRAMS = 256
@@ -27,7 +27,7 @@ def bounded_jit(function: F, **options: Any) -> F:
     """`jax.jit`, for a function that users call with any number of shapes."""
 
     @functools.wraps(function)
-    def traced(*arguments: Any, **keywords: Any) -> Any:
+    def traced(*arguments: object, **keywords: object) -> object:
         _make_room()  # Python runs this only for a new program.
         return function(*arguments, **keywords)
 

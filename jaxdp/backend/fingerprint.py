@@ -3,7 +3,7 @@
 import hashlib
 import re
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxdp.backend.convert import is_traced
+from jaxdp.backend.shapes import AnyArray
 
 #: Custom derivatives are compared up to this order.
 _ORDERS = 3
@@ -18,15 +19,17 @@ _DERIVATIVE_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 
 class Fingerprint(NamedTuple):
+    """Two programs compute the same if their digests are equal and their objects identical."""
+
     digest: str
     #: The objects that can only be told apart by identity, such as callbacks.
-    opaque: tuple[Any, ...]
+    opaque: tuple[object, ...]
 
 
-_of_jitted: "weakref.WeakKeyDictionary[Any, Fingerprint]" = weakref.WeakKeyDictionary()
+_of_jitted: "weakref.WeakKeyDictionary[object, Fingerprint]" = weakref.WeakKeyDictionary()
 
 
-def digest_of(*parts: Any) -> str:
+def digest_of(*parts: object) -> str:
     """A hash of strings and arrays."""
     digest = hashlib.sha256()
     for part in parts:
@@ -39,7 +42,7 @@ def digest_of(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(traced: Any, orders: int | None = _ORDERS) -> Fingerprint:
+def fingerprint(traced: core.Jaxpr | core.ClosedJaxpr, orders: int | None = _ORDERS) -> Fingerprint:
     """Of a jaxpr, and of its custom derivatives up to so many `orders`.
 
     A custom rule is a new closure at every trace, so it is known by the derivative that it gives.
@@ -48,11 +51,11 @@ def fingerprint(traced: Any, orders: int | None = _ORDERS) -> Fingerprint:
     if orders is None and traced in _of_jitted:
         return _of_jitted[traced]
     jaxpr = getattr(traced, "jaxpr", traced)
-    parts: list[Any] = []
-    opaque: list[Any] = []
-    numbers: dict[Any, int] = {}
+    parts: list[object] = []
+    opaque: list[object] = []
+    numbers: dict[core.Var, int] = {}
 
-    def describe(value: Any, orders: int | None = None) -> None:
+    def describe(value: object, orders: int | None = None) -> None:
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             inner = fingerprint(value, orders)
             parts.append(inner.digest)
@@ -67,7 +70,7 @@ def fingerprint(traced: Any, orders: int | None = _ORDERS) -> Fingerprint:
                 describe(item, orders)
         elif is_traced(value):
             opaque.append(value)
-        elif isinstance(value, np.ndarray | jax.Array) or hasattr(value, "__array__"):
+        elif isinstance(value, jax.Array) or hasattr(value, "__array__"):
             parts.append(value)
         else:
             text, addresses = re.subn(r" at 0x[0-9a-f]+", "", repr(value))
@@ -94,15 +97,15 @@ def fingerprint(traced: Any, orders: int | None = _ORDERS) -> Fingerprint:
     return found
 
 
-def _derivative(eqn: Any) -> Any:
+def _derivative(eqn: core.JaxprEqn) -> core.ClosedJaxpr | None:
     """The jaxpr of one equation's reverse derivative, or None if it has none."""
     inputs = [core.Var(atom.aval) for atom in eqn.invars]
     debug = eqn.params["call_jaxpr"].jaxpr.debug_info._replace(arg_names=None, result_paths=None)
     alone = core.Jaxpr([], inputs, eqn.outvars, [eqn.replace(invars=inputs)], eqn.effects, debug)
     closed_over = eqn.params["num_consts"]
 
-    def pulled_back(*values: jax.Array) -> Any:
-        def call(*arguments: jax.Array) -> list[jax.Array]:
+    def pulled_back(*values: AnyArray) -> tuple[AnyArray, ...]:
+        def call(*arguments: AnyArray) -> list[AnyArray]:
             results = jax.core.eval_jaxpr(alone, [], *values[:closed_over], *arguments)
             return [x for x in results if jnp.issubdtype(x.dtype, jnp.inexact)]
 

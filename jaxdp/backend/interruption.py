@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
@@ -34,7 +34,8 @@ class _Team:
 
 
 _team: contextvars.ContextVar[_Team] = contextvars.ContextVar("team")
-_unfinished: set[Future[Any]] = set()
+#: The calls that are still running, whether or not anyone waits for them.
+_unfinished: set[Future] = set()
 
 
 def run_threads(functions: Iterable[Callable[[], None]]) -> None:
@@ -65,7 +66,7 @@ def run_threads(functions: Iterable[Callable[[], None]]) -> None:
         outcome.result()
 
 
-def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
+def interruptibly(function: Callable[..., T], *arguments: object) -> T:
     """`function(*arguments)`, on a new thread that Ctrl-C abandons. It must write no results.
 
     JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
@@ -77,8 +78,8 @@ def interruptibly(function: Callable[..., T], *arguments: Any) -> T:
     return outcome.result()
 
 
-def abandonably(function: Callable[..., T], *arguments: Any) -> T:
-    """Like `interruptibly`, but under `run_threads` it spares the new thread: the caller is
+def abandonably(function: Callable[..., T], *arguments: object) -> T:
+    """Like `interruptibly`, but under `run_threads` it starts no new thread: the caller is
     itself abandoned, so it must hold no lock."""
     if (team := _team.get(None)) is None:
         return interruptibly(function, *arguments)
@@ -93,11 +94,13 @@ def abandonably(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def raise_if_interrupted() -> None:
+    """In a thread of `run_threads`, raise `KeyboardInterrupt` if the main thread got Ctrl-C."""
     if (team := _team.get(None)) is not None and team.interrupted:
         raise KeyboardInterrupt
 
 
 def has_unfinished_threads() -> bool:
+    """Whether a call that was started here, and perhaps abandoned, is still running."""
     return not all(outcome.done() for outcome in _unfinished.copy())
 
 
@@ -106,16 +109,16 @@ def _wait_for(outcomes: list[Future[T]]) -> None:
         raise_if_interrupted()
 
 
-def _start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Call it in the caller's precision, on a thread that does not hold up the exit."""
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+def _start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
+    """Call it with the caller's precision and device, on a thread that does not delay the exit."""
+    x64, device = jax.config.values["jax_enable_x64"], jax.config.values["jax_default_device"]
     outcome: Future[T] = Future()
 
     def call() -> None:
         _unfinished.add(outcome)
         parking = _park_instead_of_exiting()
         try:
-            with jax.enable_x64(x64):
+            with jax.enable_x64(x64), jax.default_device(device):
                 outcome.set_result(function(*arguments))
         except BaseException as error:
             outcome.set_exception(error)

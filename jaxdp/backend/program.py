@@ -6,24 +6,30 @@ makes them differ.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
+from jaxtyping import PyTree
 
 from jaxdp.backend.fingerprint import digest_of, fingerprint
 from jaxdp.backend.record import Record, static
+from jaxdp.backend.shapes import AnyArray
 from jaxdp.backend.tracing import fresh_conversions
 
 
 class Code:
     """A jaxpr without constants, compared by what it computes."""
 
-    def __init__(self, jaxpr: Any, inputs: Any, outputs: Any) -> None:
-        self.jaxpr, self.outputs = jaxpr, outputs
+    def __init__(self, jaxpr: core.Jaxpr, inputs: PyTree, outputs: PyTree) -> None:
+        #: `inputs` and `outputs` hold the shapes and types of the arguments and of the results.
+        self.jaxpr, self.inputs, self.outputs = jaxpr, inputs, outputs
         self.digest, self._opaque = fingerprint(jaxpr)
-        self._key = (self.digest, tuple(map(id, self._opaque)), inputs, outputs)
+        self._key = (
+            self.digest,
+            tuple(map(id, self._opaque)),
+            jax.tree.structure((inputs, outputs)),
+        )
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -33,22 +39,24 @@ class Code:
 
 
 class Program(Record):
-    constants: list[Any]
+    """A traced function, which can be called, and passed through `jit` like any pytree."""
+
+    constants: list[AnyArray]
     code: Code = static()
 
     @staticmethod
-    def trace(function: Callable[..., Any], *examples: Any) -> tuple["Program", Any]:
+    def trace(function: Callable[..., PyTree], *examples: PyTree) -> tuple["Program", PyTree]:
         """The program, and the shapes of its results. The examples give only shapes and types."""
         # A fresh wrapper, because JAX would reuse an earlier trace of the same function.
         trace = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)
         with fresh_conversions():
             closed, shapes = trace(*examples)
-        jaxpr: Any = closed.jaxpr
+        jaxpr = closed.jaxpr
         names, constants = list(jaxpr.constvars), list(closed.consts)
 
-        def hoisted(atom: Any) -> Any:
+        def hoisted(atom: core.Var | core.Literal) -> core.Var | core.Literal:
             # Whole numbers stay in the code: dividing by a known size is much faster.
-            if hasattr(atom, "val") and (atom.aval.shape or atom.aval.dtype.kind == "f"):
+            if isinstance(atom, core.Literal) and (atom.aval.shape or atom.aval.dtype.kind == "f"):
                 names.append(core.Var(atom.aval))
                 constants.append(atom.val)
                 return names[-1]
@@ -58,32 +66,27 @@ class Program(Record):
         results = [hoisted(atom) for atom in jaxpr.outvars]
         debug = jaxpr.debug_info._replace(arg_names=None)
         jaxpr = core.Jaxpr([], [*names, *jaxpr.invars], results, equations, jaxpr.effects, debug)
-        code = Code(jaxpr, jax.tree.structure(examples), jax.tree.structure(shapes))
+        inputs = jax.tree.unflatten(jax.tree.structure(examples), closed.in_avals)
         constants = [
             value if isinstance(value, jax.Array) else np.array(value, name.aval.dtype)
             for name, value in zip(names, constants, strict=True)
         ]
-        return Program(constants, code), shapes
+        return Program(constants, Code(jaxpr, inputs, shapes)), shapes
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         flat = jax.core.eval_jaxpr(
             self.code.jaxpr, [], *self.constants, *jax.tree.leaves(arguments)
         )
-        return jax.tree.unflatten(self.code.outputs, flat)
+        return jax.tree.unflatten(jax.tree.structure(self.code.outputs), flat)
 
     def digest(self) -> str:
         """Of the code and the numbers; the same in every process with this version of JAX."""
         return digest_of(self.code.digest, *self.constants)
 
-    @property
-    def calls_out(self) -> bool:
-        """Whether it calls Python or foreign code, which can change while `digest` does not."""
-        return self.uses("pure_callback", "io_callback", "ffi_call")
-
     def uses(self, *primitives: str) -> bool:
         """Whether any of these stands in it, at any depth."""
 
-        def found_in(jaxpr: Any) -> bool:
+        def found_in(jaxpr: core.Jaxpr) -> bool:
             here = any(eqn.primitive.name in primitives for eqn in jaxpr.eqns)
             return here or any(map(found_in, core.subjaxprs(jaxpr)))
 

@@ -30,6 +30,7 @@ def let_exit_abandon_work() -> None:
 
 
 def _abandon_work() -> None:
+    """Keep the exit from waiting for running programs, and from crashing under them."""
     if (client := xla_bridge._backends.get("cpu")) is not None:
         # Its destructor waits for every running program. This reference is never released.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
@@ -60,6 +61,7 @@ class _LastCleanup(types.ModuleType):
 
 
 def flush_open_files() -> None:
+    """Write out the buffer of every file that Python has open."""
     buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
     for thing in gc.get_objects():
         if issubclass(type(thing), buffered):

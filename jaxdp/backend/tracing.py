@@ -8,16 +8,17 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax._src import dtypes
+from jaxtyping import Array, Bool, Shaped
 
 T = TypeVar("T")
 
 #: From a traced value and a text, to whether they are equal.
-TextComparison = Callable[[jax.Array, str], jax.Array]
+TextComparison = Callable[[Shaped[Array, "..."], str], Bool[Array, "..."]]
 
 _views = contextvars.ContextVar[dict[int, tuple[np.ndarray, np.ndarray]] | None](
     "views", default=None
@@ -30,7 +31,7 @@ def fresh_conversions() -> contextlib.AbstractContextManager[None]:
 
     JAX remembers its conversion of an array by the array's identity, for as long as any trace
     holds it. After a float32 `jit`, a float64 trace would be handed the rounded copy, and the
-    other way round. A new view of the array has no such past, and leaves none.
+    other way round. So each array is replaced by a new view, which JAX has not seen.
     """
     _wrap_conversion()
     return _setting(_views, {})
@@ -55,7 +56,7 @@ def _setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
 def _wrap_conversion() -> None:
     convert = dtypes.canonicalize_value
 
-    def convert_afresh(value: Any) -> Any:
+    def convert_afresh(value: object) -> object:
         if type(value) is np.ndarray and (views := _views.get()) is not None:
             # One view for each array, or the trace would hold a constant for each use.
             # Keeping the array itself keeps its identity from being reused.
@@ -67,14 +68,16 @@ def _wrap_conversion() -> None:
 
 @functools.cache
 def _wrap_equality() -> None:
-    def wrapped(operator: Callable[[Any, Any], Any], negated: bool) -> Callable[[Any, Any], Any]:
-        def compare(traced: jax.Array, other: Any) -> Any:
+    def wrap(name: str) -> None:
+        original = getattr(jax.core.Tracer, name)
+
+        def compare(traced: Shaped[Array, "..."], other: object) -> object:
             if isinstance(other, str) and (comparison := _comparison.get()) is not None:
                 equal = comparison(traced, other)
-                return ~equal if negated else equal
-            return operator(traced, other)
+                return equal if name == "__eq__" else ~equal
+            return original(traced, other)
 
-        return compare
+        setattr(jax.core.Tracer, name, compare)
 
-    tracer: Any = jax.core.Tracer
-    tracer.__eq__, tracer.__ne__ = wrapped(tracer.__eq__, False), wrapped(tracer.__ne__, True)
+    wrap("__eq__")
+    wrap("__ne__")

@@ -1,132 +1,182 @@
-"""Running jobs: compilation for each device, and threads that keep every core busy."""
+"""Running jobs: a compilation for each device, and threads that keep every core busy."""
 
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Device, lax
+from jaxtyping import PyTree
 
-from jaxdp.backend.arrays import on_cpu
+from jaxdp.backend import sweep_sizes
 from jaxdp.backend.interruption import abandonably, interruptibly, raise_if_interrupted, run_threads
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.machine import core_count
 from jaxdp.backend.program import Code, Program
-from jaxdp.batch.job import Job
+from jaxdp.backend.shapes import Integer
+from jaxdp.backend.tuning import Tuning, default_platform
+from jaxdp.batch.job import Job, Traced
+from jaxdp.batch.layout import Layout
+from jaxdp.batch.plan import Arrays, Chunk, Rows
+from jaxdp.batch.progress import progress_bar
 
 T = TypeVar("T")
 
-#: Below this many pairs, splitting one operation over threads costs more than it gains.
-SMALL_MODEL = 200_000
-_SMALL_MODEL_OPTIONS: dict[str, Any] = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-_WIDEST = 16_384
+
+class Engine:
+    """Runs a sweep's jobs on every local device of the kind that is JAX's default.
+
+    Make it in the caller's thread, since `jax.default_device` holds only there.
+    """
+
+    def __init__(self, layout: Layout, jobs: dict[int, Job]) -> None:
+        self.layout, self.plan, self.jobs = layout, layout.plan, jobs
+        self.platform, self._tuning, self._memory = default_platform(), Tuning.of(), device_memory()
+        devices = jax.local_devices(backend=self.platform)
+        largest = max(map(_working_bytes, jobs.values()))
+        count = sweep_sizes.thread_count(
+            self._tuning, len(devices), core_count(), largest, self._memory
+        )
+        #: A device for each thread.
+        self.devices = [devices[thread % len(devices)] for thread in range(count)]
+        self._runners: dict[tuple[Job, Device], Runner] = {}
+        self._compiling = threading.Lock()
+        self._chunk_size = self.plan.size
+
+    def block_shape(self, shards: int, *, stored: bool) -> tuple[int, ...]:
+        """The shape that suits this sweep's chunks, along its own dimensions."""
+        size = sweep_sizes.chunk_size(
+            self._tuning,
+            self.plan.size,
+            width=max(self._width(job, self.plan.size) for job in self.jobs.values()),
+            row_bytes=self.layout.row_bytes,
+            threads=len(self.devices),
+            shards=shards,
+            stored=stored,
+        )
+        return self.plan.block_shape(size)
+
+    def for_each(
+        self, chunks: list[Chunk], work: Callable[[Chunk, Device], None], progress: bool | None
+    ) -> None:
+        """Share the chunks among the threads, as `run_all` does, and count them on a bar."""
+        sizes = [chunk.size for chunk in chunks]
+        self._chunk_size = max(sizes, default=1)
+        with progress_bar(sum(sizes), progress) as advance:
+
+            def counted(chunk: Chunk, device: Device) -> None:
+                work(chunk, device)
+                advance(chunk.size)
+
+            run_all(chunks, counted, self.devices)
+
+    def solve(self, rows: Rows, device: Device) -> Arrays:
+        """The results for these rows of the plan."""
+        return self.fill(self.layout.blank(len(rows), filled=False), rows, device, self.jobs, {})
+
+    def fill(
+        self, arrays: Arrays, rows: Rows, device: Device, jobs: dict[int, Job], stored: Arrays
+    ) -> Arrays:
+        """Run each row's job into `arrays`. A job may take `stored` results among its inputs."""
+        groups = self.plan.group_of(rows)
+        for group in np.unique(groups).tolist():
+            job, members = jobs[group], np.flatnonzero(groups == group)
+            inputs = self.plan.traced_values(rows[members])
+            for name in stored.keys() & job.inputs.keys():
+                inputs[name] = self.layout.extract(stored, name, members, job)
+            for part, results in self._runner(job, device)(inputs, len(members)):
+                self.layout.place(arrays, members[part], job, results)
+        return arrays
+
+    def _runner(self, job: Job, device: Device) -> "Runner":
+        with self._compiling:
+            if (job, device) not in self._runners:
+                width = self._width(job, self._chunk_size)
+                self._runners[job, device] = Runner(job, device, width, self._tuning)
+            return self._runners[job, device]
+
+    def _width(self, job: Job, variants: int) -> int:
+        sizes = job.pairs, _bytes([job.inputs, job.results]), _working_bytes(job)
+        return sweep_sizes.call_width(self._tuning, variants, *sizes, self._memory)
 
 
-def _power_of_two(limit: float) -> int:
-    """The largest that is at most `limit`, and at least 1."""
-    return 1 << max(int(limit).bit_length() - 1, 0)
-
-
-def _size(tree: Any) -> int:
+def _bytes(tree: PyTree) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def footprint(job: Job) -> int:
-    """About the bytes that one variant needs while it is solved."""
+def _working_bytes(job: Job) -> int:
+    """About the memory that one variant needs while it is solved."""
     equations = job.program.code.jaxpr.eqns
-    largest = max((_size([out.aval for out in eqn.outvars]) for eqn in equations), default=0)
-    return 4 * largest + _size(job.results)
+    largest = max((_bytes([out.aval for out in eqn.outvars]) for eqn in equations), default=0)
+    return sweep_sizes.LIVE_ARRAYS * largest + _bytes(job.results)
 
 
-def capacity(job: Job, variants: int) -> int:
-    """How many variants one call takes."""
-    if on_cpu():
-        # Some tens of milliseconds of work. It does not depend on the sweep's length, so
-        # neither does the program.
-        return _power_of_two(min(1024, 2e6 / job.pairs, 8e6 / _size([job.inputs, job.results])))
-    fits = device_memory() / 4 / footprint(job)
-    return _power_of_two(min(_WIDEST, fits, max(2 * variants - 1, 256)))
+class Runner:
+    """A job compiled for one device, which takes `width` variants in a call."""
+
+    def __init__(self, job: Job, device: Device, width: int, tuning: Tuning) -> None:
+        self._inputs, self._width = job.inputs, width
+        self._constants = jax.device_put(job.program.constants, device)
+        types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._constants)
+        self._call = interruptibly(
+            _compile, job.program.code, types, width, device, tuning, job.pairs
+        )
+
+    def __call__(self, inputs: Arrays, count: int) -> Iterator[tuple[slice, Arrays]]:
+        """The results for `count` rows of inputs, a call's worth at a time."""
+        for start in range(0, count, self._width):
+            size = min(self._width, count - start)
+            part = slice(start, start + size)
+            # A short call is padded with its last variant.
+            rows = part if size == self._width else start + np.arange(self._width).clip(0, size - 1)
+            given = {key: np.asarray(inputs[key][rows], x.dtype) for key, x in self._inputs.items()}
+            results = abandonably(self._solve, given, size)
+            yield part, {name: array[:size] for name, array in results.items()}
+
+    def _solve(self, inputs: Arrays, count: int) -> Arrays:
+        return jax.device_get(self._call(self._constants, inputs, np.int32(count)))
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(code: Code, shapes: Any, device: Any, small: bool, vectorised: bool) -> Any:
-    def run(constants: list[Any], inputs: dict[str, Any], count: Any, rows: Any) -> Any:
-        program = Program(constants, code)
-        if vectorised:
-            return jax.vmap(program, axis_size=len(rows))(inputs)
+def _compile(
+    code: Code, constants: PyTree, width: int, device: Device, tuning: Tuning, pairs: int
+) -> jax.stages.Compiled:
+    """The code for `width` variants: all in lockstep, or the first `count` one by one."""
 
-        def one(row: Any, results: Any) -> Any:
+    def run(constants: PyTree, inputs: Traced, count: Integer) -> Traced:
+        program = Program(constants, code)
+        if tuning.lockstep:
+            return jax.vmap(program, axis_size=width)(inputs)
+
+        def one(row: Integer, results: Traced) -> Traced:
             result = program(jax.tree.map(lambda column: column[row], inputs))
             return jax.tree.map(
                 lambda x, y: lax.dynamic_update_index_in_dim(x, y, row, 0), results, result
             )
 
-        outputs = [jnp.zeros((len(rows), *x.aval.shape), x.aval.dtype) for x in code.jaxpr.outvars]
-        return lax.fori_loop(jnp.int32(0), count, one, jax.tree.unflatten(code.outputs, outputs))
+        blank = jax.tree.map(lambda x: jnp.zeros((width, *x.shape), x.dtype), code.outputs)
+        return lax.fori_loop(jnp.int32(0), count, one, blank)
 
+    inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), *code.inputs)
     sharding = jax.device_put(np.int32(0), device).sharding
-    structure, leaves = shapes
-    examples = [jax.ShapeDtypeStruct(*leaf, sharding=sharding) for leaf in leaves]
-    lowered = jax.jit(run, out_shardings=sharding).lower(*jax.tree.unflatten(structure, examples))
-    return lowered.compile(_SMALL_MODEL_OPTIONS if small else None)
+    jitted = jax.jit(run, in_shardings=sharding, out_shardings=sharding)
+    lowered = jitted.lower(list(constants), inputs, np.int32(0))
+    return lowered.compile(sweep_sizes.compiler_options(tuning, pairs))
 
 
-class Runner:
-    """A job on one device. A CPU takes the variants one by one, which measures fastest there,
-    and any other device takes a whole call's at once, by `vmap`."""
+def run_all(tasks: Iterable[T], work: Callable[[T, Device], None], devices: list[Device]) -> None:
+    """Call `work(task, device)` for every task, on a thread for each entry of `devices`.
 
-    def __init__(self, job: Job, device: Any, width: int) -> None:
-        self._job, self._width = job, width
-        self._constants = jax.device_put(job.program.constants, device)
-        columns = {key: np.zeros((1, *x.shape), x.dtype) for key, x in job.inputs.items()}
-        leaves, structure = jax.tree.flatten(self._arguments(columns, 1))
-        shapes = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        small = on_cpu() and job.pairs < SMALL_MODEL
-        self._call = interruptibly(_compile, job.program.code, shapes, device, small, not on_cpu())
-
-    def _arguments(self, columns: dict[str, np.ndarray], count: int) -> tuple[Any, ...]:
-        rows = np.minimum(np.arange(self._width, dtype=np.int32), count - 1)
-        padded = columns if count == self._width else {key: x[rows] for key, x in columns.items()}
-        inputs = {key: np.asarray(padded[key], x.dtype) for key, x in self._job.inputs.items()}
-        return self._constants, inputs, np.int32(count), rows
-
-    def _solve(self, arguments: tuple[Any, ...]) -> dict[str, np.ndarray]:
-        return jax.device_get(self._call(*arguments))
-
-    def __call__(self, columns: dict[str, np.ndarray], count: int) -> Iterable[tuple[slice, Any]]:
-        """The results for `count` rows of traced parameters, a call's worth at a time."""
-        for start in range(0, count, self._width):
-            size = min(self._width, count - start)
-            part = {key: column[start : start + size] for key, column in columns.items()}
-            results = abandonably(self._solve, self._arguments(part, size))
-            yield slice(start, start + size), {name: x[:size] for name, x in results.items()}
-
-
-def worker_devices(jobs: Iterable[Job]) -> list[Any]:
-    """A device for each thread: every core on a CPU, and two threads for each accelerator, so
-    that one's transfers overlap the other's work."""
-    devices = jax.local_devices()
-    count = max(core_count(), len(devices)) if on_cpu() else 2 * len(devices)
-    if on_cpu():
-        count = max(min(count, device_memory() // (2 * max(map(footprint, jobs)))), 1)
-    return [devices[thread % len(devices)] for thread in range(count)]
-
-
-def run_all(tasks: Iterable[T], work: Callable[[T, Any], None], devices: list[Any]) -> None:
-    """Call `work(task, device)` for every task. After an error, the tasks that have begun are
-    finished and no other begins. Ctrl-C also ends those that wait for a `Runner`; a task that
-    has its results still stores them."""
+    After an error, the tasks that have begun are finished and no other begins. Ctrl-C also ends
+    those that wait for a `Runner`; a task that has its results still stores them.
+    """
     queue, lock, stop = iter(tasks), threading.Lock(), threading.Event()
 
-    def worker(device: Any) -> None:
+    def worker(device: Device) -> None:
         try:
             while not stop.is_set():
                 raise_if_interrupted()

@@ -31,7 +31,7 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def write_file(root: Path, key: str, content: Any) -> None:
+def write_file(root: Path, key: str, content: bytes | memoryview) -> None:
     """Replace a file whole. On return, it and the folders from `root` down are on the disk."""
     path = root / key
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +44,7 @@ def write_file(root: Path, key: str, content: Any) -> None:
         sync_folder(root / folder)
 
 
-def _replace(path: Path, content: Any) -> None:
+def _replace(path: Path, content: bytes | memoryview) -> None:
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
@@ -57,7 +57,7 @@ def _replace(path: Path, content: Any) -> None:
 
 
 def create_folder(path: Path, files: dict[str, bytes]) -> None:
-    """Build it aside and rename it, so that of several processes exactly one succeeds."""
+    """Build a folder beside `path` and rename it, so that of several processes exactly one succeeds."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
         for key, content in files.items():
@@ -72,6 +72,7 @@ def create_folder(path: Path, files: dict[str, bytes]) -> None:
 
 
 def is_vacant(path: Path) -> bool:
+    """Whether there is nothing at `path`, or only an empty folder."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
@@ -94,7 +95,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def with_checksum(record: dict[str, Any]) -> bytes:
+def with_checksum(record: dict[str, object]) -> bytes:
     """JSON that `read_checksummed` can tell from a damaged copy."""
     return json.dumps(record | {"crc32": zlib.crc32(json.dumps(record).encode())}).encode()
 

@@ -1,17 +1,19 @@
 """One variant's work, from parameters to results, as a traced program."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Shaped
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.convert import is_traced
 from jaxdp.backend.program import Program
-from jaxdp.batch.keywords import declared_static
+from jaxdp.backend.shapes import AnyArray, Numbers
+from jaxdp.batch.keywords import Keywords, declared_static
 from jaxdp.batch.plan import Column, Plan
 from jaxdp.model.mdp import MDP
 from jaxdp.model.names import defaults_of, split_key
@@ -21,44 +23,52 @@ from jaxdp.solver.solution import Solution
 KEEPABLE = ("value", "action", "policy")
 RESERVED = (*KEEPABLE, "error_bound", "converged", "status", "steps", "gain")
 
+#: One variant's parameters or results by name, inside a trace.
+Traced: TypeAlias = dict[str, Shaped[Array, "..."]]
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
+
+class Recipe(NamedTuple):
+    """What to do for each variant. The fields are `sweep`'s arguments."""
+
     build: Callable[..., MDP]
     solve: Callable[[MDP], Solution]
-    measure: Callable[[MDP, Solution, dict[str, Any]], dict[str, Any]] | None
+    measure: Callable[[MDP, Solution, dict[str, Any]], Mapping[str, Numbers]] | None
     keep: tuple[str, ...]
 
 
 class Job:
     """The work for the variants that share `row`'s static parameters."""
 
-    #: The names of each result's dimensions, and the labels along the state axes.
+    #: The names of each result's dimensions.
     dims: dict[str, tuple[str, ...]]
-    labels: dict[str, Any]
     #: If actions are text, the program gives their indices.
     action_names: tuple[str, ...] | None
+    #: The model's states times its actions.
     pairs: int
 
     def __init__(self, recipe: Recipe, plan: Plan, row: int) -> None:
-        self._recipe, self._plan, self.row = recipe, plan, row
-        self._values = plan.values_at(row)
-        self.inputs = self._input_shapes()
+        self.recipe, self.row, self._plan, self._values = recipe, row, plan, plan.values_at(row)
+        self.inputs = {column.key: _traced_type(plan, column) for column in plan.traced}
         self.program, self.results = Program.trace(self._run, self.inputs)
-        if any(labels is None for labels in self.labels.values()):
-            self._compute_labels()
-
-    def _input_shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
-        plan = self._plan
-        return {
-            column.key: jax.ShapeDtypeStruct(column.values.shape[1:], _traced_type(plan, column))
-            for column in plan.traced
+        #: The labels along each state axis.
+        self.labels = {
+            name: self._computed_labels(name) if labels is None else labels
+            for name, labels in self._known_labels.items()
         }
 
-    def _model(self, traced: dict[str, Any]) -> tuple[MDP, dict[str, Any]]:
-        keywords = self._plan.keywords(self._values | traced)
+    def with_program(self, run: Callable[[Traced], Traced], results: list[str]) -> "Job":
+        """A job for the same variants that does `run`, with these of this one's results among
+        its inputs. No result has a parameter's name."""
+        job = copy.copy(self)
+        job.inputs = self.inputs | {name: self.results[name] for name in results}
+        job.program, job.results = Program.trace(run, job.inputs)
+        return job
+
+    def model(self, traced: Traced) -> tuple[MDP, Keywords]:
+        """The model for these parameters, and the keywords that built it."""
+        keywords = self._plan.keywords(self._values | {key: traced[key] for key in self.inputs})
         try:
-            mdp = self._recipe.build(**keywords)
+            mdp = self.recipe.build(**keywords)
         except jax.errors.JAXTypeError as error:
             raise ValueError(
                 f"build needs the value of a traced parameter ({', '.join(traced)}); "
@@ -68,45 +78,39 @@ class Job:
             raise ValueError(f"build must return a jaxdp.MDP, not {type(mdp).__name__}")
         return mdp, keywords
 
-    def _run(self, traced: dict[str, Any]) -> dict[str, Any]:
-        mdp, keywords = self._model(traced)
-        return self._results(mdp, self._recipe.solve(mdp), keywords)
-
-    def _results(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, traced: Traced) -> Traced:
+        """Tracing this also records what the job needs to know of the model."""
+        mdp, keywords = self.model(traced)
+        solution = self.recipe.solve(mdp)
         if not isinstance(solution, Solution):
             raise ValueError(f"solve must return a Solution, not {type(solution).__name__}")
-        self.pairs = mdp.num_states * mdp.num_actions
-        self.action_names = solution.action_names
-        self.labels = {k: None if is_traced(v) else np.asarray(v) for k, v in mdp.states.items()}
+        results = self.results_of(mdp, solution, keywords)
+        self.dims = {
+            name: _dims(name, array.shape, mdp, solution) for name, array in results.items()
+        }
+        self.pairs, self.action_names = mdp.num_states * mdp.num_actions, solution.action_names
+        self._known_labels = {
+            k: None if is_traced(x) else np.asarray(x) for k, x in mdp.states.items()
+        }
+        return results
 
+    def results_of(self, mdp: MDP, solution: Solution, keywords: Keywords) -> Traced:
+        """What is kept of a solution, its measures, and its status."""
         action = solution.policy if solution.action_names else solution.action
         kept = {"value": solution.values, "action": action, "policy": solution.policy}
-        timed = solution.values.ndim > len(mdp.shape)
-        by_step = (*(["step"] if timed else []), *mdp.space.names)
-        dims = {
-            "value": (*(["time"] if timed else []), *mdp.space.names),
-            "action": (*by_step, "action_part")[: action.ndim],
-            "policy": by_step,
-        }
-        results = {name: kept[name] for name in self._recipe.keep}
-        measures = self._measure(mdp, solution, keywords)
-        status = solution.status
-        for name, amount in measures.items():
+        measures, status = self._measures(mdp, solution, keywords), solution.status
+        for amount in measures.values():
             status = flag((status == 0) & jnp.isnan(amount).any(), Status.NAN_MEASURE, status)
-            by_state = mdp.space.names if amount.shape[: len(mdp.shape)] == mdp.shape else ()
-            dims[name] = (*by_state, *(f"{name}_{i}" for i in range(amount.ndim - len(by_state))))
-        results |= measures
+        results = {name: kept[name] for name in self.recipe.keep} | measures
         if solution.gain is not None:
             results["gain"] = solution.gain
         results |= {"error_bound": solution.error_bound, "steps": solution.steps}
-        results |= {"converged": status == 0, "status": status}
-        self.dims = {name: dims.get(name, ()) for name in results}
-        return results
+        return results | {"converged": status == 0, "status": status}
 
-    def _measure(self, mdp: MDP, solution: Solution, keywords: dict[str, Any]) -> dict[str, Any]:
-        if self._recipe.measure is None:
+    def _measures(self, mdp: MDP, solution: Solution, keywords: Keywords) -> Traced:
+        if self.recipe.measure is None:
             return {}
-        measures = self._recipe.measure(mdp, solution, defaults_of(self._recipe.build) | keywords)
+        measures = self.recipe.measure(mdp, solution, defaults_of(self.recipe.build) | keywords)
         if not isinstance(measures, dict) or not all(isinstance(name, str) for name in measures):
             raise ValueError("measure must return a dict from names to arrays")
         if taken := [name for name in measures if name in RESERVED]:
@@ -116,31 +120,38 @@ class Job:
         failed = jnp.isnan(solution.values.ravel()[0])
         return {name: jnp.where(failed, jnp.nan, amount) for name, amount in floats.items()}
 
-    def _compute_labels(self) -> None:
-        """Labels that `build` makes with JAX: evaluate them, unless they differ by variant."""
+    def _computed_labels(self, axis: str) -> np.ndarray:
+        """Labels that `build` makes with JAX; or positions, if they differ by variant."""
+
+        def labels(traced: Traced) -> AnyArray:
+            return self.model(traced)[0].states[axis]
+
         one = {key: np.asarray([self._values[key]], x.dtype) for key, x in self.inputs.items()}
-        for name in [name for name, labels in self.labels.items() if labels is None]:
-
-            def labels(traced: dict[str, Any], name: str = name) -> Any:
-                return self._model(traced)[0].states[name]
-
-            try:
-                shared = jax.vmap(labels, out_axes=None, axis_size=1)
-                self.labels[name] = np.asarray(jax.jit(shared)(one))
-            except ValueError:
-                self.labels[name] = np.arange(jax.eval_shape(jax.vmap(labels), one).shape[1])
+        try:
+            return np.asarray(jax.jit(jax.vmap(labels, out_axes=None, axis_size=1))(one))
+        except ValueError:
+            return np.arange(len(jax.eval_shape(labels, self.inputs)))
 
 
-def _traced_type(plan: Plan, column: Column) -> np.dtype:
+def _dims(name: str, shape: tuple[int, ...], mdp: MDP, solution: Solution) -> tuple[str, ...]:
+    """The names of a result's dimensions."""
+    if name in KEEPABLE:
+        time = (
+            ["time" if name == "value" else "step"] if solution.values.ndim > len(mdp.shape) else []
+        )
+        return (*time, *mdp.space.names, "action_part")[: len(shape)]
+    by_state = mdp.space.names if shape[: len(mdp.shape)] == mdp.shape else ()
+    return (*by_state, *(f"{name}_{i}" for i in range(len(shape) - len(by_state))))
+
+
+def _traced_type(plan: Plan, column: Column) -> jax.ShapeDtypeStruct:
     """Integers stay integers, unless the parameter is known to be real: then `[1, 2]` and
     `[1.5, 2.5]` share a compilation."""
-    default = defaults_of(plan.build).get(split_key(column.key)[0])
-    real = declared_static(plan.build) is not None or any(
-        isinstance(x, float) for x in jax.tree.leaves(default)
-    )
+    defaults = jax.tree.leaves(defaults_of(plan.build).get(split_key(column.key)[0]))
+    real = declared_static(plan.build) is not None or any(isinstance(x, float) for x in defaults)
     if real or column.values.dtype.kind == "f":
-        return working_dtype()
+        return jax.ShapeDtypeStruct(column.values.shape[1:], working_dtype())
     whole = jax.dtypes.canonicalize_dtype(np.int64)
     if (column.values.astype(whole) != column.values).any():
         raise ValueError(f"{column.key} has values that do not fit {whole}; pass floats")
-    return whole
+    return jax.ShapeDtypeStruct(column.values.shape[1:], whole)

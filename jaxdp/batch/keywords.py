@@ -3,15 +3,18 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdp.model.names import split_key, unknown_name
 
+#: The arguments of a call of `build`.
+Keywords: TypeAlias = dict[str, object]
 
-def declared_static(build: Callable[..., Any]) -> tuple[str, ...] | None:
+
+def declared_static(build: Callable[..., object]) -> tuple[str, ...] | None:
     """The sizes of a built-in problem, whose other numbers are all real; None for any other."""
     while isinstance(build, functools.partial):
         build = build.func
@@ -19,10 +22,10 @@ def declared_static(build: Callable[..., Any]) -> tuple[str, ...] | None:
 
 
 def derived_sizes(
-    build: Callable[..., Any], keywords: Mapping[str, Any], swept: Mapping[str, np.ndarray]
-) -> dict[str, Any]:
+    build: Callable[..., object], keywords: Mapping[str, object], swept: Mapping[str, np.ndarray]
+) -> Keywords:
     """The sizes that a built-in problem needs to hold every value of the `swept` parameters."""
-    positional: tuple[Any, ...] = ()
+    positional: tuple[object, ...] = ()
     while isinstance(build, functools.partial):
         positional, keywords = (*build.args, *positional), {**build.keywords, **keywords}
         build = build.func
@@ -35,7 +38,9 @@ def derived_sizes(
     return derive(**call.arguments)
 
 
-def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[str] = ()) -> None:
+def check_keys(
+    build: Callable[..., object], keys: Iterable[str], static: Iterable[str] = ()
+) -> None:
     """Raise `ValueError` unless `build` takes these names and needs no other."""
     parameters = inspect.signature(build).parameters
     names = [split_key(key)[0] for key in keys]
@@ -49,8 +54,8 @@ def check_keys(build: Callable[..., Any], keys: Iterable[str], static: Iterable[
             raise ValueError(f"the parameter {name!r} has no default, and is not given")
 
 
-def keywords_for(build: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Each entry goes into its place in the parameter's given value, or in its default.
+def keywords_for(build: Callable[..., object], given: Mapping[str, object]) -> Keywords:
+    """The arguments of `build`. An entry replaces that of the parameter's given value, or default.
 
     With neither, the entries are all of it: `pmf[0]` and `pmf[1]` make a pair.
     """
@@ -60,37 +65,29 @@ def keywords_for(build: Callable[..., Any], given: Mapping[str, Any]) -> dict[st
     for key in sorted((key for key in given if "[" in key), key=split_key):
         name, path = split_key(key)
         default = parameters[name].default if name in parameters else None
-        if name not in given and (default is None or default is inspect.Parameter.empty):
-            keywords[name] = _with_next_entry(keywords.get(name, ()), path, given[key], key)
-        else:
-            keywords[name] = _with_entry(keywords.get(name, default), path, given[key], key)
+        grows = name not in given and (default is None or default is inspect.Parameter.empty)
+        whole = keywords.get(name, () if grows else default)
+        keywords[name] = _with_entry(whole, path, given[key], key, grows)
     return keywords
 
 
-def _with_next_entry(entries: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
-    """A parameter that has no value yet is made of its entries, which come in order."""
-    if not isinstance(entries, tuple) or path[0] < len(entries) - 1:
-        return _with_entry(entries, path, value, key)
-    if path[0] > len(entries):
+def _with_entry(whole: Any, path: tuple[int, ...], value: object, key: str, grows: bool) -> Any:
+    """`whole` with `value` at `path`. If it `grows`, a tuple may gain its next entry."""
+    if not path:
+        return value
+    place, grows = path[0], grows and isinstance(whole, tuple)
+    if grows and place > len(whole):
         raise ValueError(
             f"cannot set {key}: the parameter has no default, so give every entry from 0 on, "
             "or give it whole as well"
         )
-    inner = entries[path[0]] if path[0] < len(entries) else ()
-    return (
-        *entries[: path[0]],
-        _with_next_entry(inner, path[1:], value, key) if path[1:] else value,
-    )
-
-
-def _with_entry(whole: Any, path: tuple[int, ...], value: Any, key: str) -> Any:
-    if not path:
-        return value
+    if grows and place == len(whole):
+        whole = (*whole, ())
     listed = isinstance(whole, list | tuple) or np.ndim(whole) > 0
-    if not listed or path[0] >= len(whole):
+    if not listed or place >= len(whole):
         has = f"{len(whole)} entries, numbered from 0" if listed else "no entries"
         raise ValueError(f"cannot set {key}: the parameter has {has}; give it whole as well")
-    entry = _with_entry(whole[path[0]], path[1:], value, key)
+    entry = _with_entry(whole[place], path[1:], value, key, grows)
     if isinstance(whole, list | tuple):
-        return (*whole[: path[0]], entry, *whole[path[0] + 1 :])
-    return jnp.asarray(whole, jnp.result_type(whole, entry)).at[path[0]].set(entry)
+        return (*whole[:place], entry, *whole[place + 1 :])
+    return jnp.asarray(whole, jnp.result_type(whole, entry)).at[place].set(entry)

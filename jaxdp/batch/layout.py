@@ -1,15 +1,16 @@
 """The variables, dimensions and coordinates of a sweep's result."""
 
 import functools
+import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from jaxdp.batch.job import Job
-from jaxdp.batch.plan import Plan
+from jaxdp.batch.plan import Arrays, Plan, Rows
 from jaxdp.model.status import Status
 
 NO_ACTION = np.iinfo(np.int32).min
@@ -22,7 +23,7 @@ class Variable(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     #: What stands where a variant has not run or has no such state.
-    fill: Any
+    fill: float | str
 
 
 class Layout:
@@ -33,17 +34,20 @@ class Layout:
         if any(job.dims != jobs[0].dims for job in jobs):
             raise ValueError("the variants differ in their state axes or results; sweep them apart")
         self.labels = {
-            dim: functools.reduce(_union, (_labels(job, dim) for job in jobs))
+            dim: functools.reduce(pd.Index.union, (_labels(job, dim) for job in jobs))
             for dims in jobs[0].dims.values()
             for dim in dims
         }
-        self.variables = {
-            name: Variable(
-                dims, tuple(len(self.labels[dim]) for dim in dims), *_kind(name, jobs[0])
-            )
-            for name, dims in jobs[0].dims.items()
-        }
-        self._places = {job: self._places_of(job) for job in jobs}
+        self.variables = {name: self._variable(name, jobs[0]) for name in jobs[0].dims}
+        #: For each group whose labels are not the union: where they stand in it.
+        self._places: dict[int, dict[str, np.ndarray]] = {}
+        for job in jobs:
+            places = {dim: x.get_indexer(_labels(job, dim)) for dim, x in self.labels.items()}
+            if not all(
+                np.array_equal(places[dim], np.arange(len(x))) for dim, x in self.labels.items()
+            ):
+                self._places[job.row] = places
+        self.row_bytes = sum(math.prod(v.shape) * v.dtype.itemsize for v in self.variables.values())
         names = [*{column.key: 0 for column in plan.columns}, *self.labels, *self.variables]
         for name in names:
             if names.count(name) > 1 or name == "variant":
@@ -52,46 +56,50 @@ class Layout:
                     "rename the parameter, the state axis or the measure"
                 )
 
-    def _places_of(self, job: Job) -> dict[str, np.ndarray] | None:
-        places = {dim: labels.get_indexer(_labels(job, dim)) for dim, labels in self.labels.items()}
-        whole = all(
-            np.array_equal(at, np.arange(len(self.labels[dim]))) for dim, at in places.items()
-        )
-        return None if whole else places
+    def _variable(self, name: str, job: Job) -> Variable:
+        dims, dtype = job.dims[name], np.dtype(job.results[name].dtype)
+        shape = tuple(len(self.labels[dim]) for dim in dims)
+        if name == "action" and job.action_names:
+            return Variable(dims, shape, np.dtype(object), "")
+        if name == "action" and dtype.kind == "i":
+            return Variable(dims, shape, np.dtype(np.int32), NO_ACTION)
+        return Variable(dims, shape, dtype, {"f": np.nan, "b": False}.get(dtype.kind, -1))
 
-    @property
-    def row_bytes(self) -> int:
-        return sum(int(np.prod(v.shape)) * v.dtype.itemsize for v in self.variables.values())
-
-    def blank(self, count: int, filled: bool = True) -> dict[str, np.ndarray]:
+    def blank(self, count: int, filled: bool = True) -> Arrays:
         """Arrays for `count` variants. Unless `filled`, every variant must be `place`d."""
-        ragged = any(places is not None for places in self._places.values())
         return {
             name: np.full((count, *v.shape), v.fill, v.dtype)
-            if filled or ragged
+            if filled or self._places
             else np.empty((count, *v.shape), v.dtype)
             for name, v in self.variables.items()
         }
 
-    def place(self, arrays: dict[str, np.ndarray], rows: Any, job: Job, results: Any) -> None:
+    def place(self, arrays: Arrays, rows: Rows, job: Job, results: Arrays) -> None:
         """Put one job's results in these rows of the arrays."""
-        for name in self.variables:
-            result = results[name]
+        for name, result in results.items():
             if name == "action" and job.action_names:
                 result = np.array([*job.action_names, ""], object)[result]
             elif name == "action" and result.dtype.kind == "i" and result.dtype != np.int32:
                 result = np.maximum(result, NO_ACTION)
-            arrays[name][self.index(name, rows, job)] = result
+            arrays[name][self._index(name, rows, job)] = result
 
-    def index(self, name: str, rows: np.ndarray, job: Job) -> Any:
+    def extract(self, arrays: Arrays, name: str, rows: Rows, job: Job) -> np.ndarray:
+        """The inverse of `place`, for one result."""
+        result = arrays[name][self._index(name, rows, job)]
+        if name == "action" and job.action_names:
+            indices = {label: index for index, label in enumerate(job.action_names)}
+            return np.vectorize(lambda label: indices.get(label, -1), otypes=[np.int32])(result)
+        return result
+
+    def _index(self, name: str, rows: Rows, job: Job) -> tuple[np.ndarray, ...]:
         """Where one job's result stands in these rows of its array."""
-        places, dims = self._places[job], self.variables[name].dims
-        return rows if places is None else np.ix_(rows, *(places[dim] for dim in dims))
+        places = self._places.get(job.row)
+        return np.ix_(rows, *(places[dim] for dim in job.dims.get(name, ()))) if places else (rows,)
 
     def skeleton(self) -> xr.Dataset:
         """The coordinates alone."""
         plan = self.plan
-        coords: dict[str, Any] = {dim: labels.to_numpy() for dim, labels in self.labels.items()}
+        coords: dict[str, object] = {dim: labels.to_numpy() for dim, labels in self.labels.items()}
         if plan.dims[0] == "variant":
             coords["variant"] = _index_labels(plan)
         for column in plan.columns:
@@ -100,52 +108,35 @@ class Layout:
                 values = plain_labels(values)
             entries = [f"{column.key}_entry{i or ''}" for i in range(values.ndim - 1)]
             coords[column.key] = ((dim, *entries), values)
-        codes = {
-            "flag_values": [int(s) for s in Status],
-            "flag_meanings": " ".join(s.name for s in Status),
+        attrs = {
+            "status_flag_values": [int(status) for status in Status],
+            "status_flag_meanings": " ".join(status.name for status in Status),
         }
-        return xr.Dataset(coords=coords, attrs={f"status_{key}": x for key, x in codes.items()})
+        return xr.Dataset(coords=coords, attrs=attrs)
 
-    def dataset(self, arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    def dataset(self, arrays: Arrays) -> xr.Dataset:
         """The result from flat arrays. Actions become floats if some are missing."""
         action = arrays.get("action")
         if action is not None and action.dtype == np.int32 and action.min() == NO_ACTION:
             arrays = arrays | {"action": np.where(action == NO_ACTION, np.nan, action)}
         skeleton, index = self.skeleton(), self.plan.index
         if isinstance(index, pd.MultiIndex) and not set(index.names) & {*skeleton.coords, *arrays}:
-            skeleton = skeleton.assign_coords(
-                xr.Coordinates.from_pandas_multiindex(index, "variant")
-            )
+            skeleton.coords.update(xr.Coordinates.from_pandas_multiindex(index, "variant"))
         elif index is not None:
-            skeleton = skeleton.assign_coords(
-                variant=("variant", index.to_flat_index().rename(None))
-            )
-        return skeleton.assign(
-            {
-                name: ((*self.plan.dims, *v.dims), arrays[name].reshape(self.plan.shape + v.shape))
-                for name, v in self.variables.items()
-            }
-        )
+            skeleton.coords["variant"] = ("variant", index.to_flat_index().rename(None))
+        results = {
+            name: ((*self.plan.dims, *v.dims), arrays[name].reshape(self.plan.shape + v.shape))
+            for name, v in self.variables.items()
+        }
+        return skeleton.assign(results)
 
 
 def _labels(job: Job, dim: str) -> pd.Index:
+    """Along a state axis, the labels; along any other dimension, the positions."""
     if dim in job.labels:
         return pd.Index(job.labels[dim])
     name = next(name for name, dims in job.dims.items() if dim in dims)
     return pd.RangeIndex(job.results[name].shape[job.dims[name].index(dim)])
-
-
-def _union(first: pd.Index, second: pd.Index) -> pd.Index:
-    return first if first.equals(second) else first.union(second)
-
-
-def _kind(name: str, job: Job) -> tuple[np.dtype, Any]:
-    dtype = np.dtype(job.results[name].dtype)
-    if name == "action" and job.action_names:
-        return np.dtype(object), ""
-    if name == "action" and dtype.kind == "i":
-        return np.dtype(np.int32), NO_ACTION
-    return dtype, {"f": np.nan, "b": False}.get(dtype.kind, -1)
 
 
 def plain_labels(values: np.ndarray) -> np.ndarray:
@@ -159,7 +150,7 @@ def plain_labels(values: np.ndarray) -> np.ndarray:
     return np.array([re.sub(" at 0x[0-9a-f]+", "", name) for name in names], object)
 
 
-def _index_labels(plan: Plan) -> Any:
+def _index_labels(plan: Plan) -> np.ndarray:
     if plan.index is None:
         return np.arange(plan.shape[0])
     labels = plan.index.to_flat_index().to_numpy()

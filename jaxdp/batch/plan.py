@@ -1,32 +1,38 @@
 """The table of a sweep's parameters, and its division into chunks."""
 
-import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Int, Shaped
 
 from jaxdp.backend.convert import brief
 from jaxdp.backend.limits import check_count
-from jaxdp.batch.keywords import check_keys, declared_static, derived_sizes, keywords_for
+from jaxdp.batch.keywords import Keywords, check_keys, declared_static, derived_sizes, keywords_for
+from jaxdp.model.mdp import MDP
 from jaxdp.model.names import split_key
 
+#: Variants' numbers, in increasing order. They count through the sweep's dimensions in C order.
+Rows: TypeAlias = Int[np.ndarray, " variants"]
+Statuses: TypeAlias = Int[np.ndarray, " variants"]
+#: Parameters or results by name.
+Arrays: TypeAlias = dict[str, Shaped[np.ndarray, "variants ..."]]
 
-@dataclasses.dataclass(frozen=True)
-class Column:
+
+class Column(NamedTuple):
     """One swept parameter, or one entry of it, as in `requests[0]`."""
 
     key: str
     #: Its dimension in the result.
     axis: int
-    #: `[n, ...]` numbers if it is traced; otherwise `[n]` objects.
-    values: np.ndarray
-    #: For a parameter that is not traced: `[n]`, equal where the values are equal.
-    codes: np.ndarray | None
+    #: Numbers if it is traced; otherwise objects.
+    values: Shaped[np.ndarray, "n ..."]
+    #: For a parameter that is not traced: numbers that are equal where the values are equal.
+    codes: Int[np.ndarray, " n"] | None
 
 
 class Chunk(NamedTuple):
@@ -36,16 +42,27 @@ class Chunk(NamedTuple):
     stop: int
     block: tuple[slice, ...]
 
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def rows(self) -> Rows:
+        return np.arange(self.start, self.stop)
+
 
 class Plan:
-    """The product of the `variants` table and each `grid` parameter, never written out."""
+    """The product of the `variants` table and each `grid` parameter, never written out.
+
+    The arguments are `sweep`'s. A *group* is the variants with the same static parameters.
+    """
 
     def __init__(
         self,
-        build: Callable[..., Any],
-        grid: Mapping[str, Any] | None,
-        variants: Any,
-        fixed: Mapping[str, Any] | None,
+        build: Callable[..., MDP],
+        grid: Mapping[str, object] | None,
+        variants: pd.DataFrame | Mapping[str, object] | Sequence[Mapping[str, object]] | None,
+        fixed: Mapping[str, object] | None,
         static: Iterable[str],
     ) -> None:
         self.fixed = dict(fixed or {})
@@ -63,9 +80,8 @@ class Plan:
             self._check_once(list(variants.columns))
             variants = {key: variants[key].to_numpy() for key in variants.columns}
         tables = [] if variants is None else [("variant", dict(variants))]
-        tables += [
-            (key, {key: values}) for key, values in dict({} if grid is None else grid).items()
-        ]
+        if grid is not None:
+            tables += [(key, {key: values}) for key, values in dict(grid).items()]
         if not tables:
             raise ValueError("give a grid or variants to sweep over")
         keys = [key for _, table in tables for key in table]
@@ -84,6 +100,7 @@ class Plan:
         check_count(self.size, "variants", "use a coarser grid")
         self.traced = [column for column in self.columns if column.codes is None]
         self.static = [column for column in self.columns if column.codes is not None]
+        self._alike = [self._first_alike(axis) for axis in range(len(tables))]
 
     @staticmethod
     def _check_once(keys: list[str]) -> None:
@@ -101,43 +118,36 @@ class Plan:
             raise ValueError(f"{self.dims[axis]!r} has no values to sweep over")
         return max(lengths.values())
 
-    def traced_values(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """For rows in increasing order."""
-        places: Any = np.unravel_index(rows, self.shape)
+    def _first_alike(self, axis: int) -> Int[np.ndarray, " n"]:
+        """For each place along an axis, the first place with the same static values."""
+        codes = [c.codes for c in self.columns if c.axis == axis and c.codes is not None]
+        if not codes:
+            return np.broadcast_to(0, self.shape[axis])
+        _, first, which = np.unique(codes, axis=1, return_index=True, return_inverse=True)
+        return first[which.ravel()]
+
+    def group_of(self, rows: Rows) -> Int[np.ndarray, " variants"]:
+        """The first row of each row's group."""
+        places = zip(self._alike, np.unravel_index(rows, self.shape), strict=True)
+        return np.ravel_multi_index([first[place] for first, place in places], self.shape)
+
+    def first_rows(self) -> Rows:
+        """The first row of each group."""
+        return np.ravel_multi_index(np.ix_(*map(np.unique, self._alike)), self.shape).ravel()
+
+    def traced_values(self, rows: Rows) -> Arrays:
+        """The traced parameters of these variants."""
+        places: Sequence[np.ndarray | slice] = np.unravel_index(rows, self.shape)
         if len(self.shape) == 1 and rows[-1] - rows[0] + 1 == len(rows):
             places = [slice(rows[0], rows[-1] + 1)]  # A view: a parameter may be a whole tensor.
         return {column.key: column.values[places[column.axis]] for column in self.traced}
 
-    def values_at(self, row: int) -> dict[str, Any]:
+    def values_at(self, row: int) -> dict[str, object]:
+        """All swept parameters of one variant."""
         places = np.unravel_index(row, self.shape)
         return {column.key: column.values[places[column.axis]] for column in self.columns}
 
-    def group_of(self, rows: np.ndarray) -> np.ndarray:
-        """A number for each row, equal where all the static parameters are."""
-        places, group = np.unravel_index(rows, self.shape), np.zeros(len(rows), np.int64)
-        for axis, (_, codes) in enumerate(self._static_by_axis):
-            group = group * self.shape[axis] + codes[places[axis]]
-        return group
-
-    @functools.cached_property
-    def _static_by_axis(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each axis: where each combination of static values first stands, and which it is."""
-        found = []
-        for axis, length in enumerate(self.shape):
-            codes: Any = [column.codes for column in self.static if column.axis == axis]
-            if not codes:
-                found.append((np.zeros(1, int), np.broadcast_to(0, length)))
-                continue
-            _, first, which = np.unique(codes, axis=1, return_index=True, return_inverse=True)
-            found.append((first, which.ravel()))
-        return found
-
-    def first_rows(self) -> np.ndarray:
-        """The first row of each group."""
-        places = np.meshgrid(*(first for first, _ in self._static_by_axis), indexing="ij")
-        return np.sort(np.ravel_multi_index(tuple(places), self.shape).ravel())
-
-    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def keywords(self, values: Mapping[str, object]) -> Keywords:
         """The arguments of `build`, with entries such as `requests[0]` put in their places, and
         with default sizes that suffice for every value of the traced parameters."""
         keywords = keywords_for(self.build, {**self.fixed, **values})
@@ -145,6 +155,7 @@ class Plan:
         return keywords | derived_sizes(self.build, keywords, swept)
 
     def describe(self, row: int) -> str:
+        """A variant, as a message names it."""
         values = ", ".join(f"{key}={brief(value)}" for key, value in self.values_at(row).items())
         if self.index is None:
             return f"row {row} ({values})"
@@ -162,28 +173,24 @@ class Plan:
             rows //= length
         return tuple(reversed(shape))
 
-    def chunk_count(self, block: tuple[int, ...]) -> int:
-        return math.prod(self._blocks_along(block))
+    def chunks(self, block: Sequence[int]) -> list[Chunk]:
+        """The variants in order, cut into blocks of a shape that `block_shape` gave."""
+        cuts = [
+            [slice(first, min(first + step, length)) for first in range(0, length, step)]
+            for length, step in zip(self.shape, block, strict=True)
+        ]
+        chunks, stop = [], 0
+        for slices in itertools.product(*cuts):
+            start, stop = stop, stop + math.prod(part.stop - part.start for part in slices)
+            chunks.append(Chunk(start, stop, slices))
+        return chunks
 
-    def _blocks_along(self, block: tuple[int, ...]) -> list[int]:
-        return [-(-length // step) for length, step in zip(self.shape, block, strict=True)]
 
-    def chunk(self, number: int, block: tuple[int, ...]) -> Chunk:
-        corner = np.multiply(np.unravel_index(number, self._blocks_along(block)), block)
-        far = np.minimum(corner + block, self.shape)
-        start = int(np.ravel_multi_index(tuple(corner), self.shape))
-        slices = tuple(map(slice, corner.tolist(), far.tolist()))
-        return Chunk(start, start + int(np.prod(far - corner)), slices)
-
-
-def _column(key: str, axis: int, values: Any, static: bool) -> Column:
-    if isinstance(values, jax.Array | pd.Series | pd.Index) or hasattr(values, "to_numpy"):
+def _column(key: str, axis: int, values: object, static: bool) -> Column:
+    if isinstance(values, jax.Array) or hasattr(values, "to_numpy"):
         values = np.asarray(values)
-    if (
-        isinstance(values, str | Mapping)
-        or not hasattr(values, "__len__")
-        or getattr(values, "ndim", 1) == 0
-    ):
+    single = isinstance(values, str | Mapping) or getattr(values, "ndim", 1) == 0
+    if single or not isinstance(values, Collection):
         raise ValueError(
             f"{key} needs a sequence of values, not {values!r:.60}; or put it in fixed"
         )
@@ -197,14 +204,15 @@ def _column(key: str, axis: int, values: Any, static: bool) -> Column:
     return Column(key, axis, items, pd.factorize(names)[0])
 
 
-def _identity(item: Any) -> str:
+def _identity(item: object) -> str:
+    """Text that is equal for equal static values. Other objects equal only themselves."""
     if isinstance(item, list | tuple):
         return f"({','.join(map(_identity, item))})"
     plain = item is None or isinstance(item, str | int | float)
     return repr(item) if plain else f"object {id(item)}"
 
 
-def _numbers(values: Any) -> np.ndarray | None:
+def _numbers(values: Collection[object]) -> np.ndarray | None:
     """The values as one array, if they are all numbers of one shape."""
     if not isinstance(values, np.ndarray) or values.dtype == object:
         try:

@@ -19,35 +19,40 @@ FORMAT = 2
 
 @functools.cache
 def software() -> dict[str, str]:
+    """The versions that decide what a traced program means."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return {
         "jaxdp": importlib.metadata.version("jaxdp"),
         "jaxdp_source": digest_of(*(source.read_text("utf-8") for source in sources)),
         "jax": jax.__version__,
         "jaxlib": importlib.metadata.version("jaxlib"),
-        "backend": jax.default_backend(),
     }
 
 
-def program_identity(jobs: list[Job], parameters_digest: str) -> str | None:
-    """Equal only for sweeps that compute the same; None if they call code that cannot be seen.
+def program_identity(jobs: list[Job], provenance: dict[str, object]) -> str | None:
+    """Equal only for sweeps that compute the same; None if they call Python or foreign code,
+    which can change while the trace does not.
 
     The software is part of it, because another JAX may give the same trace another meaning.
     """
-    if any(job.program.calls_out for job in jobs):
+    if any(job.program.uses("pure_callback", "io_callback", "ffi_call") for job in jobs):
         return None
     programs = [(job.program.digest(), job.action_names) for job in jobs]
-    return digest_of(json.dumps([software(), programs, parameters_digest]))
+    return digest_of(
+        json.dumps([provenance["software"], programs, provenance["parameters_digest"]])
+    )
 
 
-def provenance_of(layout: Layout, recipe: Recipe, block: tuple[int, ...]) -> dict[str, Any]:
+def provenance_of(
+    layout: Layout, recipe: Recipe, block: tuple[int, ...], platform: str
+) -> dict[str, Any]:
     """What a new store records of its sweep."""
 
-    def named(function: Any) -> str | None:
+    def named(function: object) -> str | None:
         function = getattr(function, "func", function)
-        return function and getattr(function, "__qualname__", type(function).__name__)
+        return getattr(function, "__qualname__", type(function).__name__) if function else None
 
-    def contents(values: np.ndarray) -> Any:
+    def contents(values: np.ndarray) -> np.ndarray | str:
         return values.astype(float) if values.dtype.kind in "iuf" else repr(values.tolist())
 
     coords = sorted(layout.skeleton().coords.items(), key=lambda item: str(item[0]))
@@ -56,13 +61,12 @@ def provenance_of(layout: Layout, recipe: Recipe, block: tuple[int, ...]) -> dic
         table.append(key)
         for leaf in jax.tree.leaves(value):
             numeric = np.asarray(leaf).dtype.kind in "iuf"
-            table.append(
-                contents(np.asarray(leaf) if numeric else plain_labels(np.array([leaf], object)))
-            )
+            values = np.asarray(leaf) if numeric else plain_labels(np.array([leaf], object))
+            table.append(contents(values))
     return {
         "format": FORMAT,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "software": software(),
+        "software": software() | {"backend": platform},
         "build": named(recipe.build),
         "solve": named(recipe.solve),
         "measure": named(recipe.measure),

@@ -7,22 +7,26 @@ stays true whatever other processes write.
 """
 
 import contextlib
+import functools
+import os
 import re
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 import zarr
+from jax import Device
 from zarr.storage import StorePath
 
 from jaxdp.batch import files
+from jaxdp.batch.engine import Engine
 from jaxdp.batch.headers import DECODING_ERRORS, Headers, read_provenance
-from jaxdp.batch.job import RESERVED, Job, Recipe
-from jaxdp.batch.layout import Layout
-from jaxdp.batch.plan import Chunk
+from jaxdp.batch.job import RESERVED, Recipe
+from jaxdp.batch.plan import Arrays, Chunk
 from jaxdp.batch.provenance import program_identity, provenance_of
+from jaxdp.batch.verification import Contradiction, Verifier
 from jaxdp.model.status import Status
 
 #: The results that tell a reader that the others are there, in the order of writing.
@@ -31,49 +35,50 @@ _CRC32C_BYTES = 4
 
 
 class StoredChunk(NamedTuple):
-    #: Each result, with one leading axis over the chunk's variants.
-    arrays: dict[str, np.ndarray]
-    receipt: dict[str, Any]
-    #: Whether today's program made or has confirmed exactly these contents.
-    from_this_program: bool
+    """A chunk that could be read."""
+
+    arrays: Arrays
+    checksums: dict[str, int]
+    #: The programs that made or confirmed exactly these contents.
+    programs: list[str]
     #: If not, as in format 1, the contents may be damaged although they could be read.
     checksummed: bool
 
 
 class Store:
-    """Opens the store at `path`, after creating it if there is none."""
+    """Opens the store at `path`, after creating it with chunks of shape `block` if there is none."""
 
     def __init__(
-        self, path: Any, layout: Layout, recipe: Recipe, jobs: list[Job], block: tuple[int, ...]
+        self, path: str | os.PathLike[str], engine: Engine, recipe: Recipe, block: tuple[int, ...]
     ) -> None:
-        self.path, self._layout = Path(path).expanduser().resolve(), layout
+        self.path, self._engine, layout = Path(path).expanduser().resolve(), engine, engine.layout
         for name in [*layout.variables, *layout.labels]:
             if re.search(r"[/\\]|^\.|^__|^zarr\.json$|^$", name):
                 raise ValueError(
                     f"a store cannot hold the name {name!r}, which is not a file's name"
                 )
-        wanted, headers = provenance_of(layout, recipe, block), None
+        wanted, headers = provenance_of(layout, recipe, block, engine.platform), None
         if files.is_vacant(self.path):
             headers = Headers(layout, wanted)
             files.create_folder(self.path, headers.files)
         found = read_provenance(self.path)
         if found["parameters_digest"] != wanted["parameters_digest"]:
-            raise self.refusal("its parameters differ")
+            raise self._refusal("its parameters differ")
         #: Measures that the store does not have yet. It gains them by solving every chunk again.
-        self.new_measures = wanted["results"].keys() - found["results"].keys() - set(RESERVED)
-        shared = {k: x for k, x in wanted["results"].items() if k not in self.new_measures}
+        self._new_measures = wanted["results"].keys() - found["results"].keys() - set(RESERVED)
+        shared = {k: x for k, x in wanted["results"].items() if k not in self._new_measures}
         if found["results"] != shared:
-            raise self.refusal("it holds other results, shapes or another precision")
+            raise self._refusal("it holds other results, shapes or another precision")
         found["results"] = wanted["results"]
 
-        self.block: tuple[int, ...] = tuple(found["block"])
+        self._chunks = layout.plan.chunks(found["block"])
         #: Of every variant in the chunks that were accepted or written; otherwise `NOT_RUN`.
         self.statuses = np.full(layout.plan.size, Status.NOT_RUN, np.int32)
         #: The first rows of the chunks that had a status when they were read.
         self._looked_finished: set[int] = set()
         self._headers = headers if headers and found == wanted else Headers(layout, found)
         self._has_checksums = found["format"] > 1
-        self._program = program_identity(jobs, wanted["parameters_digest"])
+        self._program = program_identity(list(engine.jobs.values()), wanted)
         # From the metadata as it should be, since that on the disk may be damaged.
         folder = StorePath(files.DurableStore(self.path))
         self._arrays = {
@@ -83,112 +88,132 @@ class Store:
             for name in layout.variables
         }
 
-    def refusal(self, reason: str) -> ValueError:
+    def complete(self, share: slice, progress: bool | None) -> xr.Dataset:
+        """Solve the chunks in this share that are missing, damaged or out of date.
+
+        Returns all results, read lazily. A chunk that is still pending reads as not run, whatever
+        its files hold.
+        """
+        self._accept_stored(progress)
+        self._headers.repair(self.path)
+        if self._new_measures:
+            self.statuses[:], self._new_measures = Status.NOT_RUN, set()
+
+        def solve(chunk: Chunk, device: Device) -> None:
+            self.write(chunk, self._engine.solve(chunk.rows, device))
+
+        self._engine.for_each(self._pending(share), solve, progress)
+        self._accept_stored(progress)  # Other shards have been writing too.
+        if hidden := [self._key(name, chunk) for chunk in self._pending() for name in self._arrays]:
+            return xr.open_zarr(files.MaskedStore(self.path, hidden), chunks=None)
+        files.remove_leftovers(self.path)
+        return xr.open_zarr(self.path, chunks=None)
+
+    def _accept_stored(self, progress: bool | None) -> None:
+        """Accept each stored chunk that is intact and right for today's program. If any is
+        wrong, refuse the store before anything is written."""
+        unproved: list[Chunk] = []
+        confirmed: list[tuple[Chunk, dict[str, int], list[str]]] = []
+
+        def inspect(chunk: Chunk, device: Device) -> None:
+            if (found := self._read(chunk)) and self._program in found.programs:
+                self.statuses[chunk.start : chunk.stop] = found.arrays["status"]
+            elif found:
+                unproved.append(chunk)
+
+        def verify(verifier: Verifier, chunk: Chunk, device: Device) -> None:
+            found = self._read(chunk)
+            if found and verifier.confirms(chunk, found.arrays, found.checksummed, device):
+                self.statuses[chunk.start : chunk.stop] = found.arrays["status"]
+                confirmed.append((chunk, found.checksums, found.programs))
+
+        self._engine.for_each(self._pending(), inspect, progress=False)
+        if not unproved:
+            return
+        try:
+            self._engine.for_each(
+                sorted(unproved), functools.partial(verify, self._verifier), progress
+            )
+        except Contradiction as error:
+            raise self._refusal(str(error)) from None
+        for receipt in confirmed:
+            with contextlib.suppress(OSError):  # A read-only store is verified again next time.
+                self._write_receipt(*receipt)
+
+    @functools.cached_property
+    def _verifier(self) -> Verifier:
+        return Verifier(self._engine)
+
+    def _refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"{self.path} is the store of a different sweep ({reason}); "
             "choose another path, or delete it"
         )
 
-    def repair_headers(self) -> None:
-        if self.new_measures:
-            self._headers.add(self.path, self.new_measures)
-            self.statuses[:], self.new_measures = Status.NOT_RUN, set()
-        self._headers.repair(self.path)
-        with contextlib.suppress(OSError):  # A finished store may be read-only.
-            self._headers.repair_copy(self.path)
-
-    def pending(self) -> list[int]:
-        """The numbers of the chunks that were neither accepted nor written."""
-        plan = self._layout.plan
-        return [
-            number
-            for number in range(plan.chunk_count(self.block))
-            if self.statuses[plan.chunk(number, self.block).start] == Status.NOT_RUN
-        ]
-
-    def accept(self, chunk: Chunk, statuses: np.ndarray) -> None:
-        self.statuses[chunk.start : chunk.stop] = statuses
+    def _pending(self, share: slice = slice(None)) -> list[Chunk]:
+        """The chunks that were neither accepted nor written."""
+        return [c for c in self._chunks[share] if self.statuses[c.start] == Status.NOT_RUN]
 
     def _key(self, name: str, chunk: Chunk) -> str:
         """The path of a result's file, from the store's folder."""
-        place = [part.start // step for part, step in zip(chunk.block, self.block, strict=True)]
-        place += [0] * len(self._layout.variables[name].shape)
-        return "/".join([name, "c", *map(str, place)])
+        array = self._arrays[name]
+        place = [part.start // step for part, step in zip(chunk.block, array.chunks, strict=False)]
+        return "/".join(map(str, [name, "c", *place, *[0] * (array.ndim - len(place))]))
 
-    def read(self, chunk: Chunk) -> StoredChunk | None:
+    def _read(self, chunk: Chunk) -> StoredChunk | None:
         """None if any part of it is missing or damaged."""
         if not (self.path / self._key("status", chunk)).exists():
             return None
         self._looked_finished.add(chunk.start)
-        arrays = {}
-        for name in (name for name in self._arrays if name not in self.new_measures):
-            if (array := self._read_array(name, chunk)) is None:
-                return None
-            arrays[name] = array
+        names = [name for name in self._arrays if name not in self._new_measures]
+        try:
+            arrays = {name: self._read_array(name, chunk) for name in names}
+        except (FileNotFoundError, *DECODING_ERRORS):
+            return None
         checksums = _checksums(arrays)
         receipt = files.read_checksummed(self.path / _receipt_key(chunk))
         if receipt and receipt["checksums"] != checksums:
             return None
-        programs = receipt.get("programs", [])
-        return StoredChunk(
-            arrays,
-            receipt={"checksums": checksums, "programs": programs},
-            from_this_program=self._program in programs,
-            checksummed=self._has_checksums or bool(receipt),
-        )
+        checksummed = self._has_checksums or bool(receipt)
+        return StoredChunk(arrays, checksums, receipt.get("programs", []), checksummed)
 
-    def _read_array(self, name: str, chunk: Chunk) -> np.ndarray | None:
-        variable, path = self._layout.variables[name], self.path / self._key(name, chunk)
-        try:
-            # Zarr would read a missing file as fill values; `stat` raises.
-            size = path.stat().st_size - (_CRC32C_BYTES if self._has_checksums else 0)
-            if variable.dtype.kind != "f" and not _is_whole_blosc(path, size):
-                return None
-            array = np.asarray(self._arrays[name][chunk.block], variable.dtype)
-        except (FileNotFoundError, *DECODING_ERRORS):
-            return None
-        return array.reshape(chunk.stop - chunk.start, *variable.shape)
+    def _read_array(self, name: str, chunk: Chunk) -> np.ndarray:
+        variable, path = self._engine.layout.variables[name], self.path / self._key(name, chunk)
+        # Zarr would read a missing file as fill values; `stat` raises.
+        size = path.stat().st_size - (_CRC32C_BYTES if self._has_checksums else 0)
+        if variable.dtype.kind != "f" and not _is_whole_blosc(path, size):
+            raise ValueError(f"{path} is truncated")
+        array = np.asarray(self._arrays[name][chunk.block], variable.dtype)
+        return array.reshape(chunk.size, *variable.shape)
 
-    def write(self, chunk: Chunk, arrays: dict[str, np.ndarray]) -> None:
+    def write(self, chunk: Chunk, arrays: Arrays) -> None:
+        """Write the receipt, then the results, and last those that mark the chunk as finished."""
         if chunk.start in self._looked_finished:
-            # It must not look so while it is part old and part new.
+            # It must not look finished while it is part old and part new.
             for marker in (self.path / self._key(name, chunk) for name in reversed(_MARKERS)):
                 with contextlib.suppress(FileNotFoundError):
                     marker.unlink()
                     files.sync_folder(marker.parent)
-        self._write_receipt(chunk, {"checksums": _checksums(arrays), "programs": []})
+        self._write_receipt(chunk, _checksums(arrays), [])
         shape = tuple(part.stop - part.start for part in chunk.block)
         for name in [*(name for name in arrays if name not in _MARKERS), *_MARKERS]:
             self._arrays[name][chunk.block] = arrays[name].reshape(shape + arrays[name].shape[1:])
-        self.accept(chunk, arrays["status"])
+        self.statuses[chunk.start : chunk.stop] = arrays["status"]
 
-    def endorse(self, chunk: Chunk, receipt: dict[str, Any]) -> None:
-        """Record that the contents with this receipt are right for today's program too."""
-        with contextlib.suppress(OSError):  # A read-only store is verified again next time.
-            self._write_receipt(chunk, receipt)
-
-    def _write_receipt(self, chunk: Chunk, receipt: dict[str, Any]) -> None:
-        if self._program is not None:
-            receipt = receipt | {"programs": [*receipt["programs"], self._program]}
-        files.write_file(self.path, _receipt_key(chunk), files.with_checksum(receipt))
-
-    def open(self) -> xr.Dataset:
-        """The results, read lazily. Pending chunks read as not run, whatever their files hold."""
-        chunks = [self._layout.plan.chunk(number, self.block) for number in self.pending()]
-        if not chunks:
-            files.remove_leftovers(self.path)
-            return xr.open_zarr(self.path, chunks=None)
-        hidden = (self._key(name, chunk) for chunk in chunks for name in self._arrays)
-        return xr.open_zarr(files.MaskedStore(self.path, hidden), chunks=None)
+    def _write_receipt(self, chunk: Chunk, checksums: dict[str, int], programs: list[str]) -> None:
+        """Record that contents with these checksums are right for `programs`, and for today's."""
+        programs = programs if self._program is None else [*programs, self._program]
+        receipt = files.with_checksum({"checksums": checksums, "programs": programs})
+        files.write_file(self.path, _receipt_key(chunk), receipt)
 
 
 def _receipt_key(chunk: Chunk) -> str:
     return f"status/receipts/{chunk.start}.json"
 
 
-def _checksums(arrays: dict[str, np.ndarray]) -> dict[str, int]:
-    def contents(array: np.ndarray) -> Any:
-        return "\0".join(array.flat).encode() if array.dtype == object else array.ravel()
+def _checksums(arrays: Arrays) -> dict[str, int]:
+    def contents(array: np.ndarray) -> bytes | memoryview:
+        return "\0".join(array.flat).encode() if array.dtype == object else array.ravel().data
 
     return {name: zlib.crc32(contents(arrays[name])) for name in sorted(arrays)}
 

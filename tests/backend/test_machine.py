@@ -1,5 +1,7 @@
 import os
+from unittest.mock import Mock
 
+import jax
 import pytest
 
 from jaxdp.backend import cgroups, machine
@@ -112,9 +114,9 @@ def test_a_job_beyond_the_groups_memory_is_refused(pretend):
 
 def test_a_sweeps_threads_follow_the_quota(pretend, monkeypatch):
     pretend("slurm v2")
-    monkeypatch.setattr(engine, "on_cpu", lambda: True)
-    monkeypatch.setattr(engine, "footprint", lambda job: 1)
-    assert len(engine.worker_devices([None])) == 3
+    monkeypatch.setattr(engine, "_working_bytes", lambda job: 1)
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert len(engine.Engine(Mock(), {0: Mock()}).devices) == 3
 
 
 @pytest.mark.parametrize(

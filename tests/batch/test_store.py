@@ -184,7 +184,7 @@ from tests.batch.stores import files, upgrade
 from tests.batch.worker import run
 
 used, runner = set(), engine.Runner
-engine.Runner = lambda job, device, width: used.add(device) or runner(job, device, width)
+engine.Runner = lambda job, device, *rest: used.add(device) or runner(job, device, *rest)
 run(store={str(tmp_path / "s")!r})
 assert len(used) == 4
 

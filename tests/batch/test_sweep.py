@@ -1,4 +1,5 @@
 import functools
+import json
 import types
 
 import jax
@@ -9,6 +10,8 @@ import pytest
 
 import jaxdp
 from jaxdp import MDP, SolveError, Status, sweep
+from jaxdp.backend.program import Program
+from jaxdp.backend.tuning import Tuning
 from jaxdp.batch import engine
 from jaxdp.problems import car_rental
 from tests import oracles
@@ -196,11 +199,42 @@ def test_seeds_defaults_records_and_a_multi_index():
     )
 
 
-def test_the_accelerator_path_gives_the_same(monkeypatch):
-    options = {"grid": {"price": np.linspace(1, 9, 300)}, "fixed": SMALL}
-    expected = sweep(car_rental, **options)
-    monkeypatch.setattr(engine, "on_cpu", lambda: False)
-    np.testing.assert_allclose(sweep(car_rental, **options).value, expected.value, atol=2e-6)
+def test_the_accelerator_path_gives_the_same(request, monkeypatch):
+    def measure(mdp, solution, keywords):
+        return {"lockstep": mdp.pairs.tuning.lockstep}
+
+    def batched(function, *arguments, **options):
+        if isinstance(function, Program):
+            widths.append(options["axis_size"])
+        return vmap(function, *arguments, **options)
+
+    widths, vmap = [], jax.vmap
+    options = {"grid": {"price": np.linspace(1, 9, 300)}, "fixed": SMALL, "measure": measure}
+    with jax.default_device(jax.devices("cpu")[0]):
+        monkeypatch.setattr(jax, "vmap", batched)
+        expected = sweep(car_rental, **options)
+        assert not expected.lockstep.any()
+        assert not widths
+        request.getfixturevalue("accelerator_tuning")
+        found = sweep(car_rental, **options)
+    assert found.lockstep.all()
+    assert widths == [256]
+    np.testing.assert_allclose(found.value, expected.value, atol=2e-6)
+
+
+def test_a_sweep_follows_the_default_device_of_its_call(monkeypatch, tmp_path):
+    def compile_on_host(code, constants, width, device, tuning, pairs):
+        assert (device.platform, tuning.on_host, Tuning.of().on_host) == ("cpu", True, True)
+        return compile_anywhere(code, constants, width, device, tuning, pairs)
+
+    pytest.importorskip("zarr")
+    compile_anywhere = engine._compile
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(engine, "_compile", compile_on_host)
+    with jax.default_device(jax.devices("cpu")[0]):
+        ds = sweep(car_rental, grid={"price": [9]}, fixed=SMALL, store=tmp_path)
+    assert json.loads(ds.attrs["jaxdp"])["software"]["backend"] == "cpu"
+    assert_matches(ds.isel(price=0), truth(price=9))
 
 
 def test_progress_is_silent_in_a_pipe(capsys):

@@ -1,0 +1,82 @@
+"""How a sweep is divided among calls, chunks and threads. None of it changes a result.
+
+The accelerator's sizes are reasoned, and not yet measured.
+"""
+
+import math
+
+from jaxdp.backend.tuning import Tuning
+
+#: Taken one by one, a call's variants are some tens of milliseconds of work: at most so many
+#: variants, pairs of a state and an action, and bytes of parameters and results.
+_CALL_VARIANTS, _CALL_PAIRS, _CALL_BYTES = 1024, 2e6, 8e6
+#: In lockstep, a call is padded to the least width, so that short sweeps share a compilation.
+#: It takes at most the greatest width, and this share of the device's memory.
+_LEAST_WIDTH, _GREATEST_WIDTH, _CALL_MEMORY_SHARE = 256, 16_384, 1 / 4
+#: A solve is taken to hold this many arrays of the size of its largest at once.
+LIVE_ARRAYS = 4
+
+#: Below this many pairs, splitting one operation over threads costs more than it gains.
+_SMALL_MODEL = 200_000
+_SMALL_MODEL_OPTIONS: dict[str, str | int] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
+#: A stored chunk is at most so many calls' work, which spreads the cost of its files, and a
+#: store has at least so many chunks, so that an interruption loses little.
+_STORED_CALLS, _LEAST_STORED_CHUNKS = 8, 32
+#: Each thread, or each shard, gets at least so many chunks, which evens out their work.
+_CHUNKS_A_THREAD, _CHUNKS_A_SHARD = 2, 4
+#: On a CPU every core holds a chunk's results, so they take at most this many bytes.
+_CHUNK_BYTES = 2**24
+
+
+def call_width(
+    tuning: Tuning, variants: int, pairs: int, io_bytes: int, working_bytes: int, memory: int
+) -> int:
+    """How many of these `variants` one call takes: a power of two.
+
+    `pairs`, `io_bytes` (parameters and results) and `working_bytes` are one variant's. Without
+    lockstep the width does not depend on `variants`, so neither does the program.
+    """
+    if tuning.lockstep:
+        fits = memory * _CALL_MEMORY_SHARE / working_bytes
+        most = min(_GREATEST_WIDTH, fits, max(2 * variants - 1, _LEAST_WIDTH))
+    else:
+        most = min(_CALL_VARIANTS, _CALL_PAIRS / pairs, _CALL_BYTES / io_bytes)
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def compiler_options(tuning: Tuning, pairs: int) -> dict[str, str | int] | None:
+    """XLA's options for a model with so many pairs of a state and an action."""
+    return _SMALL_MODEL_OPTIONS if tuning.on_host and pairs < _SMALL_MODEL else None
+
+
+def thread_count(tuning: Tuning, devices: int, cores: int, working_bytes: int, memory: int) -> int:
+    """One for each core of a CPU, as far as half the memory goes. Two for each accelerator, so
+    that one's transfers overlap the other's work."""
+    if not tuning.on_host:
+        return 2 * devices
+    return max(min(max(cores, devices), memory // (2 * working_bytes)), 1)
+
+
+def chunk_size(
+    tuning: Tuning,
+    variants: int,
+    *,
+    width: int,
+    row_bytes: int,
+    threads: int,
+    shards: int,
+    stored: bool,
+) -> int:
+    """The most variants in a chunk, given a call's `width` and the bytes of a variant's results."""
+    # Shards on different machines must agree on the chunks, whatever their threads.
+    least_chunks = _CHUNKS_A_SHARD * shards if shards > 1 else _CHUNKS_A_THREAD * threads
+    if stored:
+        least_chunks = max(_LEAST_STORED_CHUNKS, _CHUNKS_A_SHARD * shards)
+    if tuning.on_host:
+        width = min(width * (_STORED_CALLS if stored else 1), max(_CHUNK_BYTES // row_bytes, 1))
+    return min(width, math.ceil(variants / least_chunks))
