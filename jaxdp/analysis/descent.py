@@ -101,6 +101,8 @@ class _Stepper:
 
     def __call__(self, state: tuple[Point, PyTree]) -> tuple[Point, PyTree]:
         """One step from a point, with the optimiser's memory."""
+        import optax
+
         (point, memory), objective, units = state, self._objective, self._units
 
         def loss(scaled: PyTree) -> Scalar:
@@ -109,7 +111,7 @@ class _Stepper:
         scaled, gradient = map(objective.unravel, (point.x / units, point.gradient * units))
         extra = {"value": point.loss, "grad": gradient, "value_fn": loss}
         updates, memory = self._optimizer.update(gradient, memory, scaled, **extra)
-        moved = (point.x + ravel_pytree(updates)[0] * units).astype(units.dtype)
+        moved = ravel_pytree(optax.apply_updates(scaled, updates))[0] * units
         if self._searches:  # The line search has measured the new point already.
             return Point(moved, memory[-1].value, ravel_pytree(memory[-1].grad)[0] / units), memory
         return objective.measure(moved), memory

@@ -17,7 +17,7 @@ from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.batching import select
 from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, Vector
+from jaxdp.backend.shapes import Condition, Flag, Integer, Number, Scalar, Vector
 from jaxdp.solver import arguments
 
 #: A fall in the loss is clear if it is this many times the noise.
@@ -48,18 +48,18 @@ class _Search(NamedTuple):
     """The lowest descent so far, and how far the test of its end has got."""
 
     best: Point
-    converged: Flag
-    steps: Integer
     #: As in `Objective`.
     first_slope: Scalar
     #: A step to a lower loss from which to go on, or 0.
     way_down: Vector
+    converged: Flag
+    steps: Integer
     #: Whether the first descent is yet to come.
-    is_first: Flag
+    is_first: Condition = False
     #: From how many of the two opposite sides nothing lower was found.
-    sides_passed: Integer
+    sides_passed: Integer | int = 0
     #: An index into `NUDGES`.
-    nudge: Integer
+    nudge: Integer | int = 0
 
 
 def fit(
@@ -125,7 +125,6 @@ def _fit(
     # is likely to hide a way down from it.
     random = np.random.default_rng(0)
     pattern = (random.uniform(0.5, 1, x.size) * random.choice([-1, 1], x.size)).astype(x.dtype)
-    zero, no_step = jnp.int32(0), jnp.zeros_like(x)
 
     def going(search: _Search) -> Flag:
         untested = search.converged & (search.sides_passed < 2)
@@ -133,7 +132,7 @@ def _fit(
 
     def turn(search: _Search) -> _Search:
         # Any turn but a test starts at the end of `way_down`, and is kept whatever it finds.
-        best, testing = search.best, search.converged
+        best, testing, is_first = search.best, search.converged, jnp.asarray(search.is_first)
         objective = Objective(loss, unravel, tol, search.first_slope)
         sizes = jnp.array(budgets.NUDGES, x.dtype)[search.nudge] * size_of(best.x)
         nudge = jnp.where(search.sides_passed == 0, sizes, -sizes) * pattern
@@ -146,20 +145,11 @@ def _fit(
 
         target = jnp.where(testing, best.loss - noise, jnp.inf)
         end = descend(
-            objective, start, optimizer, search.is_first, search.steps, max_steps, target, returned
+            objective, start, optimizer, is_first, search.steps, max_steps, target, returned
         )
         # An optimiser that stalls on a clear slope has failed, or is held there by a constraint.
         way_down = jnp.where(objective.is_flat(end.best, jnp.sqrt(tol)), end.way_down, 0)
-        lower = _Search(
-            end.best,
-            end.converged,
-            end.steps,
-            objective.first_slope,
-            way_down,
-            is_first=jnp.array(False),
-            sides_passed=zero,
-            nudge=zero,
-        )
+        lower = _Search(end.best, objective.first_slope, way_down, end.converged, end.steps)
         passed = returned(end.best) | (end.best.loss <= best.loss + noise)
         passed |= search.nudge == len(budgets.NUDGES) - 1
         no_lower = search._replace(
@@ -167,17 +157,10 @@ def _fit(
         )
         return select(~testing | (end.best.loss < target), lower, no_lower)
 
-    search = _Search(
-        best=Point(x, jnp.zeros((), loss.code.outputs.dtype), no_step),
-        converged=jnp.array(False),
-        steps=zero,
-        first_slope=jnp.zeros((), x.dtype),
-        way_down=no_step,
-        is_first=jnp.array(True),
-        sides_passed=zero,
-        nudge=zero,
-    )
-    search = lax.while_loop(going, turn, search)
+    no_slope, no_step = jnp.zeros((), x.dtype), jnp.zeros_like(x)
+    unmeasured = Point(x, jnp.zeros((), loss.code.outputs.dtype), no_step)
+    start = _Search(unmeasured, no_slope, no_step, jnp.array(False), jnp.int32(0), is_first=True)
+    search = lax.while_loop(going, turn, start)
     return Fit(unravel(search.best.x), search.best.loss, search.converged, search.steps)
 
 

@@ -35,12 +35,12 @@ class Trajectory(NamedTuple):
         actions: Action indices, `[T]`; `mdp.actions[actions]` are their labels.
         rewards: `[T]`, not discounted. Each is the reward of its own transition, if the model was
             given those; otherwise that of the state and action.
-        metrics: For each of the model's metrics, the amounts of each step's state and action, `[T]`.
+        metrics: By name, the model's metrics for each step's state and action, `[T]`.
         ended: `[T]`, whether the episode is over after this step.
         status: A `Status` code. Only inside `jit` or `vmap` can it be other than 0.
     """
 
-    states: Int[Array, "T+1 *axes"]
+    states: Int[Array, "T+1 ..."]
     actions: Int[Array, " T"]
     rewards: Float[Array, " T"]
     metrics: dict[str, Float[Array, " T"]]

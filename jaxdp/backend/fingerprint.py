@@ -101,7 +101,8 @@ def _derivative(eqn: core.JaxprEqn) -> core.ClosedJaxpr | None:
     """The jaxpr of one equation's reverse derivative, or None if it has none."""
     inputs = [core.Var(atom.aval) for atom in eqn.invars]
     debug = eqn.params["call_jaxpr"].jaxpr.debug_info._replace(arg_names=None, result_paths=None)
-    alone = core.Jaxpr([], inputs, eqn.outvars, [eqn.replace(invars=inputs)], eqn.effects, debug)
+    equation = eqn.replace(invars=[*inputs])
+    alone = core.Jaxpr([], inputs, eqn.outvars, [equation], eqn.effects, debug)
     closed_over = eqn.params["num_consts"]
 
     def pulled_back(*values: AnyArray) -> tuple[AnyArray, ...]:

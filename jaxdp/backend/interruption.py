@@ -16,6 +16,7 @@ from typing import TypeVar
 import jax
 
 T = TypeVar("T")
+W = TypeVar("W")
 
 #: Not every platform lets Ctrl-C end a wait that has no timeout.
 _POLL_SECONDS = 0.1
@@ -25,7 +26,7 @@ libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class _Team:
-    """The threads of one `run_threads`. Only the main thread gets Ctrl-C, and tells them here."""
+    """The threads of one `run_all`. Only the main thread gets Ctrl-C, and tells them here."""
 
     def __init__(self) -> None:
         self.interrupted = False
@@ -38,25 +39,32 @@ _team: contextvars.ContextVar[_Team] = contextvars.ContextVar("team")
 _unfinished: set[Future] = set()
 
 
-def run_threads(functions: Iterable[Callable[[], None]]) -> None:
-    """Call each function on its own thread, wait for all, and raise the first error.
+def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[W]) -> None:
+    """Call `work(task, worker)` for every task, on a thread for each worker.
 
+    After an error, the tasks that have begun are finished, no other begins, and it is raised.
     After Ctrl-C, a thread is abandoned if it is in `abandonably` or `interruptibly`. Any other is
-    awaited until it ends, as it does at its next such call or `raise_if_interrupted`.
+    awaited until its task ends or makes such a call, so results that it has are still stored.
     """
-    team = _Team()
+    team, queue, lock, stop = _Team(), iter(tasks), threading.Lock(), threading.Event()
 
-    def as_member(function: Callable[[], None]) -> None:
+    def take_tasks(worker: W) -> None:
         _team.set(team)
         team.awaited.add(threading.get_ident())
         try:
-            raise_if_interrupted()
-            function()
+            while not stop.is_set():
+                _raise_if_interrupted()
+                with lock:
+                    task = next(queue, None)
+                if task is None:
+                    return
+                work(task, worker)
         finally:
+            stop.set()
             team.awaited.discard(threading.get_ident())
 
     try:
-        outcomes = [_start_thread(as_member, function) for function in functions]
+        outcomes = [_start_thread(take_tasks, worker) for worker in workers]
         _wait_for(outcomes)
     finally:
         team.interrupted = True
@@ -72,29 +80,28 @@ def interruptibly(function: Callable[..., T], *arguments: object) -> T:
     JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
     runs a program on the calling thread, as it does if the program's loops have small bodies.
     """
-    raise_if_interrupted()
+    _raise_if_interrupted()
     outcome = _start_thread(function, *arguments)
     _wait_for([outcome])
     return outcome.result()
 
 
 def abandonably(function: Callable[..., T], *arguments: object) -> T:
-    """Like `interruptibly`, but under `run_threads` it starts no new thread: the caller is
-    itself abandoned, so it must hold no lock."""
-    if (team := _team.get(None)) is None:
-        return interruptibly(function, *arguments)
-    raise_if_interrupted()
+    """`function(*arguments)` in a task of `run_all`, whose own thread Ctrl-C then abandons, so it
+    must hold no lock. A new thread for each call would slow sweeps of tiny models."""
+    team = _team.get()
+    _raise_if_interrupted()
     team.awaited.discard(threading.get_ident())
     try:
         result = function(*arguments)
     finally:
         team.awaited.add(threading.get_ident())
-    raise_if_interrupted()
+    _raise_if_interrupted()
     return result
 
 
-def raise_if_interrupted() -> None:
-    """In a thread of `run_threads`, raise `KeyboardInterrupt` if the main thread got Ctrl-C."""
+def _raise_if_interrupted() -> None:
+    """In a thread of `run_all`, raise `KeyboardInterrupt` if the main thread got Ctrl-C."""
     if (team := _team.get(None)) is not None and team.interrupted:
         raise KeyboardInterrupt
 
@@ -106,7 +113,7 @@ def has_unfinished_threads() -> bool:
 
 def _wait_for(outcomes: list[Future[T]]) -> None:
     while wait(outcomes, _POLL_SECONDS).not_done:
-        raise_if_interrupted()
+        _raise_if_interrupted()
 
 
 def _start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:

@@ -6,6 +6,7 @@ makes them differ.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,15 +22,11 @@ from jaxdp.backend.tracing import fresh_conversions
 class Code:
     """A jaxpr without constants, compared by what it computes."""
 
-    def __init__(self, jaxpr: core.Jaxpr, inputs: PyTree, outputs: PyTree) -> None:
-        #: `inputs` and `outputs` hold the shapes and types of the arguments and of the results.
+    def __init__(self, jaxpr: core.Jaxpr, inputs: jax.tree_util.PyTreeDef, outputs: PyTree) -> None:
+        #: `inputs` is the arguments' structure; `outputs` holds the results' shapes and types.
         self.jaxpr, self.inputs, self.outputs = jaxpr, inputs, outputs
         self.digest, self._opaque = fingerprint(jaxpr)
-        self._key = (
-            self.digest,
-            tuple(map(id, self._opaque)),
-            jax.tree.structure((inputs, outputs)),
-        )
+        self._key = (self.digest, tuple(map(id, self._opaque)), inputs, jax.tree.structure(outputs))
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -51,12 +48,12 @@ class Program(Record):
         trace = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)
         with fresh_conversions():
             closed, shapes = trace(*examples)
-        jaxpr = closed.jaxpr
+        jaxpr: Any = closed.jaxpr
         names, constants = list(jaxpr.constvars), list(closed.consts)
 
-        def hoisted(atom: core.Var | core.Literal) -> core.Var | core.Literal:
+        def hoisted(atom: Any) -> core.Var | core.Literal:
             # Whole numbers stay in the code: dividing by a known size is much faster.
-            if isinstance(atom, core.Literal) and (atom.aval.shape or atom.aval.dtype.kind == "f"):
+            if hasattr(atom, "val") and (atom.aval.shape or atom.aval.dtype.kind == "f"):
                 names.append(core.Var(atom.aval))
                 constants.append(atom.val)
                 return names[-1]
@@ -66,17 +63,16 @@ class Program(Record):
         results = [hoisted(atom) for atom in jaxpr.outvars]
         debug = jaxpr.debug_info._replace(arg_names=None)
         jaxpr = core.Jaxpr([], [*names, *jaxpr.invars], results, equations, jaxpr.effects, debug)
-        inputs = jax.tree.unflatten(jax.tree.structure(examples), closed.in_avals)
+        code = Code(jaxpr, jax.tree.structure(examples), shapes)
         constants = [
             value if isinstance(value, jax.Array) else np.array(value, name.aval.dtype)
             for name, value in zip(names, constants, strict=True)
         ]
-        return Program(constants, Code(jaxpr, inputs, shapes)), shapes
+        return Program(constants, code), shapes
 
     def __call__(self, *arguments: PyTree) -> PyTree:
-        flat = jax.core.eval_jaxpr(
-            self.code.jaxpr, [], *self.constants, *jax.tree.leaves(arguments)
-        )
+        leaves = jax.tree.leaves(arguments)
+        flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.constants, *leaves)
         return jax.tree.unflatten(jax.tree.structure(self.code.outputs), flat)
 
     def digest(self) -> str:

@@ -3,8 +3,7 @@
 The accelerator's sizes are reasoned, and not yet measured.
 """
 
-import math
-
+from jaxdp.backend.machine import core_count
 from jaxdp.backend.tuning import Tuning
 
 #: Taken one by one, a call's variants are some tens of milliseconds of work: at most so many
@@ -54,29 +53,24 @@ def compiler_options(tuning: Tuning, pairs: int) -> dict[str, str | int] | None:
     return _SMALL_MODEL_OPTIONS if tuning.on_host and pairs < _SMALL_MODEL else None
 
 
-def thread_count(tuning: Tuning, devices: int, cores: int, working_bytes: int, memory: int) -> int:
+def thread_count(tuning: Tuning, devices: int, working_bytes: int, memory: int) -> int:
     """One for each core of a CPU, as far as half the memory goes. Two for each accelerator, so
     that one's transfers overlap the other's work."""
     if not tuning.on_host:
         return 2 * devices
-    return max(min(max(cores, devices), memory // (2 * working_bytes)), 1)
+    return max(min(max(core_count(), devices), memory // (2 * working_bytes)), 1)
 
 
-def chunk_size(
-    tuning: Tuning,
-    variants: int,
-    *,
-    width: int,
-    row_bytes: int,
-    threads: int,
-    shards: int,
-    stored: bool,
-) -> int:
-    """The most variants in a chunk, given a call's `width` and the bytes of a variant's results."""
-    # Shards on different machines must agree on the chunks, whatever their threads.
-    least_chunks = _CHUNKS_A_SHARD * shards if shards > 1 else _CHUNKS_A_THREAD * threads
+def least_chunks(threads: int, shards: int, stored: bool) -> int:
+    """How many chunks a sweep is cut into at least, if it has that many variants."""
     if stored:
-        least_chunks = max(_LEAST_STORED_CHUNKS, _CHUNKS_A_SHARD * shards)
-    if tuning.on_host:
-        width = min(width * (_STORED_CALLS if stored else 1), max(_CHUNK_BYTES // row_bytes, 1))
-    return min(width, math.ceil(variants / least_chunks))
+        return max(_LEAST_STORED_CHUNKS, _CHUNKS_A_SHARD * shards)
+    # Shards on different machines must agree on the chunks, whatever their threads.
+    return _CHUNKS_A_SHARD * shards if shards > 1 else _CHUNKS_A_THREAD * threads
+
+
+def largest_chunk(tuning: Tuning, width: int, row_bytes: int, stored: bool) -> int:
+    """The most variants in a chunk, given a call's `width` and the bytes of a variant's results."""
+    if not tuning.on_host:
+        return width
+    return min(width * (_STORED_CALLS if stored else 1), max(_CHUNK_BYTES // row_bytes, 1))

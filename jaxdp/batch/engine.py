@@ -3,8 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +11,9 @@ import numpy as np
 from jax import Device, lax
 from jaxtyping import PyTree
 
-from jaxdp.backend import sweep_sizes
-from jaxdp.backend.interruption import abandonably, interruptibly, raise_if_interrupted, run_threads
+from jaxdp.backend import sweep_sizes as sizes
+from jaxdp.backend.interruption import abandonably, interruptibly, run_all
 from jaxdp.backend.limits import device_memory
-from jaxdp.backend.machine import core_count
 from jaxdp.backend.program import Code, Program
 from jaxdp.backend.shapes import Integer
 from jaxdp.backend.tuning import Tuning, default_platform
@@ -23,8 +21,6 @@ from jaxdp.batch.job import Job, Traced
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Arrays, Chunk, Rows
 from jaxdp.batch.progress import progress_bar
-
-T = TypeVar("T")
 
 
 class Engine:
@@ -38,9 +34,7 @@ class Engine:
         self.platform, self._tuning, self._memory = default_platform(), Tuning.of(), device_memory()
         devices = jax.local_devices(backend=self.platform)
         largest = max(map(_working_bytes, jobs.values()))
-        count = sweep_sizes.thread_count(
-            self._tuning, len(devices), core_count(), largest, self._memory
-        )
+        count = sizes.thread_count(self._tuning, len(devices), largest, self._memory)
         #: A device for each thread.
         self.devices = [devices[thread % len(devices)] for thread in range(count)]
         self._runners: dict[tuple[Job, Device], Runner] = {}
@@ -49,24 +43,17 @@ class Engine:
 
     def block_shape(self, shards: int, *, stored: bool) -> tuple[int, ...]:
         """The shape that suits this sweep's chunks, along its own dimensions."""
-        size = sweep_sizes.chunk_size(
-            self._tuning,
-            self.plan.size,
-            width=max(self._width(job, self.plan.size) for job in self.jobs.values()),
-            row_bytes=self.layout.row_bytes,
-            threads=len(self.devices),
-            shards=shards,
-            stored=stored,
-        )
-        return self.plan.block_shape(size)
+        width = max(self._width(job, self.plan.size) for job in self.jobs.values())
+        share = math.ceil(self.plan.size / sizes.least_chunks(len(self.devices), shards, stored))
+        most = sizes.largest_chunk(self._tuning, width, self.layout.row_bytes, stored)
+        return self.plan.block_shape(min(share, most))
 
     def for_each(
         self, chunks: list[Chunk], work: Callable[[Chunk, Device], None], progress: bool | None
     ) -> None:
         """Share the chunks among the threads, as `run_all` does, and count them on a bar."""
-        sizes = [chunk.size for chunk in chunks]
-        self._chunk_size = max(sizes, default=1)
-        with progress_bar(sum(sizes), progress) as advance:
+        self._chunk_size = max((chunk.size for chunk in chunks), default=1)
+        with progress_bar(sum(chunk.size for chunk in chunks), progress) as advance:
 
             def counted(chunk: Chunk, device: Device) -> None:
                 work(chunk, device)
@@ -100,8 +87,8 @@ class Engine:
             return self._runners[job, device]
 
     def _width(self, job: Job, variants: int) -> int:
-        sizes = job.pairs, _bytes([job.inputs, job.results]), _working_bytes(job)
-        return sweep_sizes.call_width(self._tuning, variants, *sizes, self._memory)
+        needs = job.pairs, _bytes([job.inputs, job.results]), _working_bytes(job)
+        return sizes.call_width(self._tuning, variants, *needs, self._memory)
 
 
 def _bytes(tree: PyTree) -> int:
@@ -112,19 +99,17 @@ def _working_bytes(job: Job) -> int:
     """About the memory that one variant needs while it is solved."""
     equations = job.program.code.jaxpr.eqns
     largest = max((_bytes([out.aval for out in eqn.outvars]) for eqn in equations), default=0)
-    return sweep_sizes.LIVE_ARRAYS * largest + _bytes(job.results)
+    return sizes.LIVE_ARRAYS * largest + _bytes(job.results)
 
 
 class Runner:
     """A job compiled for one device, which takes `width` variants in a call."""
 
     def __init__(self, job: Job, device: Device, width: int, tuning: Tuning) -> None:
-        self._inputs, self._width = job.inputs, width
+        self._inputs, self._width, code = job.inputs, width, job.program.code
         self._constants = jax.device_put(job.program.constants, device)
         types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._constants)
-        self._call = interruptibly(
-            _compile, job.program.code, types, width, device, tuning, job.pairs
-        )
+        self._call = interruptibly(_compile, code, types, width, device, tuning, job.pairs)
 
     def __call__(self, inputs: Arrays, count: int) -> Iterator[tuple[slice, Arrays]]:
         """The results for `count` rows of inputs, a call's worth at a time."""
@@ -161,31 +146,9 @@ def _compile(
         blank = jax.tree.map(lambda x: jnp.zeros((width, *x.shape), x.dtype), code.outputs)
         return lax.fori_loop(jnp.int32(0), count, one, blank)
 
-    inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype), *code.inputs)
+    (types,) = code.inputs.unflatten([x.aval for x in code.jaxpr.invars[len(constants) :]])
+    inputs = {key: jax.ShapeDtypeStruct((width, *x.shape), x.dtype) for key, x in types.items()}
     sharding = jax.device_put(np.int32(0), device).sharding
     jitted = jax.jit(run, in_shardings=sharding, out_shardings=sharding)
     lowered = jitted.lower(list(constants), inputs, np.int32(0))
-    return lowered.compile(sweep_sizes.compiler_options(tuning, pairs))
-
-
-def run_all(tasks: Iterable[T], work: Callable[[T, Device], None], devices: list[Device]) -> None:
-    """Call `work(task, device)` for every task, on a thread for each entry of `devices`.
-
-    After an error, the tasks that have begun are finished and no other begins. Ctrl-C also ends
-    those that wait for a `Runner`; a task that has its results still stores them.
-    """
-    queue, lock, stop = iter(tasks), threading.Lock(), threading.Event()
-
-    def worker(device: Device) -> None:
-        try:
-            while not stop.is_set():
-                raise_if_interrupted()
-                with lock:
-                    task = next(queue, None)
-                if task is None:
-                    return
-                work(task, device)
-        finally:
-            stop.set()
-
-    run_threads(functools.partial(worker, device) for device in devices)
+    return lowered.compile(sizes.compiler_options(tuning, pairs))

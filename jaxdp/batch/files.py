@@ -57,7 +57,7 @@ def _replace(path: Path, content: bytes | memoryview) -> None:
 
 
 def create_folder(path: Path, files: dict[str, bytes]) -> None:
-    """Build a folder beside `path` and rename it, so that of several processes exactly one succeeds."""
+    """Build it under another name and rename it, so that just one of several processes succeeds."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
         for key, content in files.items():

@@ -146,7 +146,7 @@ def _describes(metadata: dict[str, JSON], folder: Path) -> bool:
     return essentials(read_json(folder / "zarr.json")) == essentials(metadata)
 
 
-def _with_summary(root: dict[str, JSON], summary: dict[str, JSON]) -> bytes:
+def _with_summary(root: dict[str, JSON], summary: dict[str, dict[str, JSON]]) -> bytes:
     """The root with Zarr's consolidated metadata, without which `xarray.open_zarr` warns.
 
     `zarr.consolidate_metadata` always warns too, and no filter for that is safe among threads.

@@ -52,8 +52,8 @@ class Job:
         self.program, self.results = Program.trace(self._run, self.inputs)
         #: The labels along each state axis.
         self.labels = {
-            name: self._computed_labels(name) if labels is None else labels
-            for name, labels in self._known_labels.items()
+            axis: self._computed_labels(axis) if labels is None else np.asarray(labels)
+            for axis, labels in self._known_labels.items()
         }
 
     def with_program(self, run: Callable[[Traced], Traced], results: list[str]) -> "Job":
@@ -85,13 +85,9 @@ class Job:
         if not isinstance(solution, Solution):
             raise ValueError(f"solve must return a Solution, not {type(solution).__name__}")
         results = self.results_of(mdp, solution, keywords)
-        self.dims = {
-            name: _dims(name, array.shape, mdp, solution) for name, array in results.items()
-        }
+        self.dims = {name: _dims(name, x.shape, mdp, solution) for name, x in results.items()}
         self.pairs, self.action_names = mdp.num_states * mdp.num_actions, solution.action_names
-        self._known_labels = {
-            k: None if is_traced(x) else np.asarray(x) for k, x in mdp.states.items()
-        }
+        self._known_labels = {axis: None if is_traced(x) else x for axis, x in mdp.states.items()}
         return results
 
     def results_of(self, mdp: MDP, solution: Solution, keywords: Keywords) -> Traced:
@@ -136,9 +132,8 @@ class Job:
 def _dims(name: str, shape: tuple[int, ...], mdp: MDP, solution: Solution) -> tuple[str, ...]:
     """The names of a result's dimensions."""
     if name in KEEPABLE:
-        time = (
-            ["time" if name == "value" else "step"] if solution.values.ndim > len(mdp.shape) else []
-        )
+        timed = solution.values.ndim > len(mdp.shape)
+        time = ["time" if name == "value" else "step"] if timed else []
         return (*time, *mdp.space.names, "action_part")[: len(shape)]
     by_state = mdp.space.names if shape[: len(mdp.shape)] == mdp.shape else ()
     return (*by_state, *(f"{name}_{i}" for i in range(len(shape) - len(by_state))))

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxdp.model.names import split_key, unknown_name
 
+#: A function from keywords to a model.
+Build: TypeAlias = Callable[..., object]
 #: The arguments of a call of `build`.
 Keywords: TypeAlias = dict[str, object]
 
 
-def declared_static(build: Callable[..., object]) -> tuple[str, ...] | None:
+def declared_static(build: Build) -> tuple[str, ...] | None:
     """The sizes of a built-in problem, whose other numbers are all real; None for any other."""
     while isinstance(build, functools.partial):
         build = build.func
@@ -22,7 +24,7 @@ def declared_static(build: Callable[..., object]) -> tuple[str, ...] | None:
 
 
 def derived_sizes(
-    build: Callable[..., object], keywords: Mapping[str, object], swept: Mapping[str, np.ndarray]
+    build: Build, keywords: Mapping[str, object], swept: Mapping[str, np.ndarray]
 ) -> Keywords:
     """The sizes that a built-in problem needs to hold every value of the `swept` parameters."""
     positional: tuple[object, ...] = ()
@@ -38,9 +40,7 @@ def derived_sizes(
     return derive(**call.arguments)
 
 
-def check_keys(
-    build: Callable[..., object], keys: Iterable[str], static: Iterable[str] = ()
-) -> None:
+def check_keys(build: Build, keys: Iterable[str], static: Iterable[str] = ()) -> None:
     """Raise `ValueError` unless `build` takes these names and needs no other."""
     parameters = inspect.signature(build).parameters
     names = [split_key(key)[0] for key in keys]
@@ -54,7 +54,7 @@ def check_keys(
             raise ValueError(f"the parameter {name!r} has no default, and is not given")
 
 
-def keywords_for(build: Callable[..., object], given: Mapping[str, object]) -> Keywords:
+def keywords_for(build: Build, given: Mapping[str, object]) -> Keywords:
     """The arguments of `build`. An entry replaces that of the parameter's given value, or default.
 
     With neither, the entries are all of it: `pmf[0]` and `pmf[1]` make a pair.

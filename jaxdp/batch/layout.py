@@ -42,11 +42,9 @@ class Layout:
         #: For each group whose labels are not the union: where they stand in it.
         self._places: dict[int, dict[str, np.ndarray]] = {}
         for job in jobs:
-            places = {dim: x.get_indexer(_labels(job, dim)) for dim, x in self.labels.items()}
-            if not all(
-                np.array_equal(places[dim], np.arange(len(x))) for dim, x in self.labels.items()
-            ):
-                self._places[job.row] = places
+            own = {dim: _labels(job, dim) for dim in self.labels}
+            if not all(own[dim].equals(labels) for dim, labels in self.labels.items()):
+                self._places[job.row] = {dim: self.labels[dim].get_indexer(own[dim]) for dim in own}
         self.row_bytes = sum(math.prod(v.shape) * v.dtype.itemsize for v in self.variables.values())
         names = [*{column.key: 0 for column in plan.columns}, *self.labels, *self.variables]
         for name in names:

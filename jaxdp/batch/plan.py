@@ -79,7 +79,7 @@ class Plan:
             self.index, self._file_rows = variants.index, variants.attrs.get("rows")
             self._check_once(list(variants.columns))
             variants = {key: variants[key].to_numpy() for key in variants.columns}
-        tables = [] if variants is None else [("variant", dict(variants))]
+        tables = [] if variants is None else [("variant", dict(variants))]  # type: ignore[arg-type]
         if grid is not None:
             tables += [(key, {key: values}) for key, values in dict(grid).items()]
         if not tables:

@@ -46,7 +46,7 @@ class StoredChunk(NamedTuple):
 
 
 class Store:
-    """Opens the store at `path`, after creating it with chunks of shape `block` if there is none."""
+    """Opens the store at `path`. If there is none, creates it with chunks of shape `block`."""
 
     def __init__(
         self, path: str | os.PathLike[str], engine: Engine, recipe: Recipe, block: tuple[int, ...]
@@ -121,7 +121,7 @@ class Store:
             elif found:
                 unproved.append(chunk)
 
-        def verify(verifier: Verifier, chunk: Chunk, device: Device) -> None:
+        def verify(chunk: Chunk, device: Device) -> None:
             found = self._read(chunk)
             if found and verifier.confirms(chunk, found.arrays, found.checksummed, device):
                 self.statuses[chunk.start : chunk.stop] = found.arrays["status"]
@@ -130,10 +130,9 @@ class Store:
         self._engine.for_each(self._pending(), inspect, progress=False)
         if not unproved:
             return
+        verifier = self._verifier  # It is made here, because it traces.
         try:
-            self._engine.for_each(
-                sorted(unproved), functools.partial(verify, self._verifier), progress
-            )
+            self._engine.for_each(sorted(unproved), verify, progress)
         except Contradiction as error:
             raise self._refusal(str(error)) from None
         for receipt in confirmed:

@@ -84,9 +84,8 @@ class Verifier:
         engine, converged = self._engine, stored["status"] == Status.CONVERGED
         if count := int(converged.sum()):
             old = {name: array[converged] for name, array in stored.items()}
-            new = engine.layout.blank(count) | {
-                x: np.empty(count) for x in (_GAP, _MAY_LOOP, _SCALE)
-            }
+            extra = {name: np.empty(count) for name in (_GAP, _MAY_LOOP, _SCALE)}
+            new = engine.layout.blank(count) | extra
             findings = _compare(old, engine.fill(new, rows[converged], device, self._checks, old))
             for name, finding in findings.items():
                 if finding.contradicted.any():
@@ -153,6 +152,7 @@ def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | Non
     chex.assert_equal_shape([policy, today.policy])
     # One row for each step of a finite horizon, and otherwise one in all.
     differs = (policy != today.policy).reshape(-1, mdp.num_states)
+    undiscounted: Condition
     if mdp.discount is None and not average:  # `solve` chose the discount.
         gaps, undiscounted = jnp.full(differs.shape, jnp.nan, scale.dtype), True
     else:

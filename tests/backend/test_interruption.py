@@ -10,8 +10,7 @@ import threading
 import pytest
 import xarray as xr
 
-from jaxdp.backend.interruption import interruptibly
-from jaxdp.batch.engine import run_all
+from jaxdp.backend.interruption import interruptibly, run_all
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
