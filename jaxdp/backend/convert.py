@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, PyTree, Shaped
 
-from jaxdp.backend.arrays import on_cpu, working_dtype
+from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.machine import core_count
+from jaxdp.backend.shapes import AnyArray
+from jaxdp.backend.storage import ALIGNMENT, COPY_PARTS, LARGE_COPY
+from jaxdp.backend.tuning import Tuning
 
 T = TypeVar("T")
 
-#: From this many bytes, a JAX array is copied by several threads.
-_LARGE_COPY = 2**22
-#: XLA shares the memory of a NumPy array that starts at a multiple of this.
-_ALIGNMENT = 64
+#: These are never traced, and much faster to test for than JAX's types.
 _PLAIN = (float, int, np.ndarray, np.generic, type(None))
 _SHOWN = reprlib.Repr()
 _SHOWN.maxlevel, _SHOWN.maxstring, _SHOWN.maxother = 2, 60, 60
@@ -32,14 +32,14 @@ def brief(value: object) -> str:
     return " ".join(_SHOWN.repr(value).split())
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: PyTree) -> bool:
     if isinstance(tree, _PLAIN):
         return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def as_array(value: Any, name: str) -> Any:
-    """A numeric array. Concrete input stays concrete, also inside `jit`."""
+def as_array(value: object, name: str) -> Any:
+    """A JAX array as it is, and other numbers as NumPy's, which stay concrete inside `jit`."""
     if not isinstance(value, _PLAIN) and isinstance(value, jax.Array):
         return value
     try:
@@ -55,13 +55,13 @@ def as_array(value: Any, name: str) -> Any:
     return array
 
 
-def as_floats(value: Any, name: str) -> Any:
+def as_floats(value: object, name: str) -> Any:
     """A floating-point array, in the precision that it came in if it had one."""
     array = as_array(value, name)
     return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(working_dtype())
 
 
-def as_indices(value: Any, name: str) -> Any:
+def as_indices(value: object, name: str) -> Any:
     """An integer array in which an index too large for 32 bits stays out of range."""
     array = as_array(value, name)
     if array.dtype.kind not in "iu":
@@ -71,7 +71,7 @@ def as_indices(value: Any, name: str) -> Any:
     return array.astype(np.int32) if array.dtype != np.int32 else array
 
 
-def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
+def whole(value: object, name: str, least: int = 0, most: float = np.inf) -> int:
     """A whole number that shapes an array or a loop, and so cannot be traced."""
     if type(value) is int and least <= value <= most:
         return value
@@ -87,30 +87,31 @@ def whole(value: Any, name: str, least: int = 0, most: float = np.inf) -> int:
 def snapshot(tree: T) -> T:
     """The pytree with copies of its arrays, which later changes to the caller's cannot reach."""
 
-    def copy(leaf: Any) -> Any:
+    def copy(leaf: object) -> object:
         if not isinstance(leaf, np.ndarray | jax.Array) or is_traced(leaf):
             return leaf
         if isinstance(leaf, jax.Array):
             if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
                 return leaf
-            if leaf.nbytes > _LARGE_COPY or not on_cpu():
+            if leaf.nbytes > LARGE_COPY or not Tuning.of(leaf).on_host:
                 return defensive_copy(leaf)
         return np.array(leaf)
 
     return jax.tree.map(copy, tree)
 
 
-def defensive_copy(array: Any) -> Array:
+def defensive_copy(array: AnyArray) -> Shaped[Array, "..."]:
     """A large array on the device, safe from later changes to the memory that it came from.
 
     On a CPU even a JAX array may share that memory. NumPy asks for huge pages and XLA does not,
     so this copies up to five times as fast as JAX would.
     """
-    if not on_cpu():
+    if not Tuning.of(array).on_host:
         return jnp.asarray(array)
-    place, array = array.sharding if getattr(array, "committed", False) else None, np.asarray(array)
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    place = array.sharding if isinstance(array, jax.Array) and array.committed else None
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    parts = (np.array_split(np.asarray(x), COPY_PARTS) for x in (copy, array))
     with ThreadPoolExecutor(core_count()) as pool:
-        list(pool.map(np.copyto, np.array_split(copy, 4), np.array_split(array, 4)))
+        list(pool.map(np.copyto, *parts))
     return jax.device_put(copy, place)

@@ -2,24 +2,22 @@
 
 import jax
 
-from jaxdp.backend.arrays import on_cpu
 from jaxdp.backend.machine import host_memory
+from jaxdp.backend.storage import ALWAYS_FITS, BYTES_PER_STATE
+from jaxdp.backend.tuning import Tuning
 
 MAX_INDEX = 2**31 - 1
 
-#: Anything smaller fits wherever JAX itself does, so the machine is not asked.
-_ALWAYS_FITS = 2**27
 
-
-def device_memory() -> int:
-    """Bytes that arrays on the default backend may use."""
-    stats = None if on_cpu() else jax.local_devices()[0].memory_stats()
+def device_memory(on_host: bool = False) -> int:
+    """Bytes that arrays may use on the default device, or `on_host`."""
+    stats = None if on_host or Tuning.of().on_host else jax.local_devices()[0].memory_stats()
     return stats["bytes_limit"] if stats else host_memory()
 
 
 def check_memory(size: float, what: str, remedy: str, *, on_host: bool = False) -> None:
     """Raise `ValueError` if `size` bytes are more than there are."""
-    if size > _ALWAYS_FITS and size > (limit := host_memory() if on_host else device_memory()):
+    if size > ALWAYS_FITS and size > (limit := device_memory(on_host)):
         raise ValueError(
             f"{what} is too large: it needs {size / 1e9:,.1f} GB of memory, "
             f"and {limit / 1e9:,.1f} GB is available; {remedy}"
@@ -34,8 +32,10 @@ def check_count(count: int, what: str, remedy: str) -> None:
         )
 
 
-def check_table(states: int, actions: int, bytes_a_pair: float, remedy: str) -> None:
+def check_table(
+    states: int, actions: int, bytes_a_pair: float, remedy: str, *, on_host: bool = False
+) -> None:
     """Check a stored model, with the few dozen vectors that solving it takes."""
     check_count(states * actions, "pairs of a state and an action", remedy)
     what = f"a model of {states:,} states and {actions:,} actions"
-    check_memory(states * (actions * bytes_a_pair + 200), what, remedy)
+    check_memory(states * (actions * bytes_a_pair + BYTES_PER_STATE), what, remedy, on_host=on_host)

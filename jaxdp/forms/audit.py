@@ -1,21 +1,20 @@
 """Checking that a form from outside the package is what every bound takes it to be."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxdp.backend.arrays import unit_roundoff
+from jaxdp.backend.shapes import AnyArray, ByState, MaskByState, Values
+from jaxdp.backend.storage import PROBE_GROUPS, PROBED_ALONE
 from jaxdp.forms.base import Form
 
-#: Up to this many states each is probed alone, which finds every negative probability.
-_PROBED_ALONE = 256
-#: Beyond, states are probed in this many interleaved groups: a prime, to split a grid's axes.
-_GROUPS = 61
 #: Probes are scaled by powers of two up to this one and down to its inverse, with both signs.
 _LARGEST_POWER = 40
+
+#: The sum of the probes so far, the sum of their expectations, and the least of those.
+_Sums = tuple[Values, ByState, ByState]
 
 
 def is_foreign(form: Form) -> bool:
@@ -37,27 +36,27 @@ def check_signature(form: Form, dtype: np.dtype) -> None:
         )
 
 
-def audit(form: Form, dtype: np.dtype) -> tuple[Array, Array]:
-    """The pairs `[S, A]` of a normalised form whose expectation is not linear, or not computed
+def audit(form: Form, dtype: np.dtype) -> tuple[MaskByState, MaskByState]:
+    """The pairs of a normalised form whose expectation is not linear, or not computed
     in full precision; and those that give some state a negative probability.
 
     The expectations of probes of many sizes, scaled back, must add up to that of their sum.
     """
     form, states = lax.stop_gradient(form), jnp.arange(form.shape[0], dtype=jnp.int32)
-    groups = len(states) if len(states) <= _PROBED_ALONE else _GROUPS
-    count = max(groups, _GROUPS)
+    groups = len(states) if len(states) <= PROBED_ALONE else PROBE_GROUPS
+    count = max(groups, PROBE_GROUPS)
     powers = np.linspace(-_LARGEST_POWER, _LARGEST_POWER, count).round()
     scales = (2.0**powers * (-1) ** np.arange(count)).astype(dtype)
 
-    def add(sums: tuple[Array, ...], numbered: Any) -> tuple[tuple[Array, ...], None]:
+    def add(sums: _Sums, numbered: tuple[AnyArray, AnyArray]) -> tuple[_Sums, None]:
         number, scale = numbered
         heights = 1.5 + jnp.sin((states + number).astype(dtype)) / 2
         probe = jnp.where(states % groups == number % groups, heights, 0)
-        expected = (form.expect(scale * probe) / scale).astype(dtype)
+        expected = (form.expect(probe * scale) / scale).astype(dtype)
         return (sums[0] + probe, sums[1] + expected, jnp.minimum(sums[2], expected)), None
 
     table = jnp.zeros(form.shape, dtype)
-    start: tuple[Array, ...] = jnp.zeros(len(states), dtype), table, table
+    start = jnp.zeros(len(states), dtype), table, table
     probes, total, least = lax.scan(add, start, (np.arange(count, dtype=np.int32), scales))[0]
     rounding = 4 * (form.terms + count) * unit_roundoff(dtype)
     # Unlike a power of two, a third changes every digit, which exposes a cast to fewer.

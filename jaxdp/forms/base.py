@@ -1,88 +1,238 @@
-"""The interface of a transition form, and its general implementations."""
+"""The interface of a transition form, with a general implementation of each optional method."""
 
-from typing import Any
+import abc
+import dataclasses
+import inspect
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, Shaped
 
-from jaxdp.backend.arrays import cast_floats, pick, take, unit_roundoff, zero_invalid
+from jaxdp.backend.arrays import cast_floats, pick, take, unit_roundoff
 from jaxdp.backend.record import Record
-from jaxdp.forms.payments import Outcome, Payments
+from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Policy, Values
+from jaxdp.forms.payments import Outcome, Payments, Sample
+
+#: A number for each action of one state.
+AtState: TypeAlias = Float[Array, " A"]
 
 
-class Form(Record):
-    """How transition probabilities are held.
+class Rows(NamedTuple):
+    """The transitions of a form that stores `K` entries for each state and action.
 
-    A subclass declares its arrays as annotated fields and defines `shape` and `expect`.
-    Every other method is derived from those two, and is there to be overridden for speed.
+    Attributes:
+        successors: The state `[S, A, K]` that each entry leads to. A row may repeat one.
+        probabilities: The chance `[S, A, K]` of each entry.
+        ends: The entries `[S, A, K]` that end the episode, or None if none can.
     """
 
+    successors: Int[Array, "S A K"]
+    probabilities: ByEntry
+    ends: Bool[Array, "S A K"] | None = None
+
+
+class Form(Record, abc.ABC):
+    """How the transition probabilities of `S` states and `A` actions are held.
+
+    A subclass declares its arrays as annotated fields, which become its constructor's arguments
+    and its leaves as a pytree, and defines `shape` and `expect`. Every other method is derived
+    from those two, and may be overridden for speed. A pair is a state with an action.
+
+    Raises:
+        TypeError: On making an instance of a subclass that lacks `shape` or `expect`.
+
+    Example:
+        >>> class Ring(jaxdp.Form):
+        ...     size: int = jaxdp.static()
+        ...
+        ...     @property
+        ...     def shape(self):
+        ...         return self.size, 2
+        ...
+        ...     def expect(self, values):  # stay, or step to the next state
+        ...         return jnp.stack([values, jnp.roll(values, -1)], axis=1)
+        >>> Ring(3).expect(jnp.array([10.0, 20.0, 30.0])).tolist()
+        [[10.0, 20.0], [20.0, 30.0], [30.0, 10.0]]
+    """
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass would take the method `rows` for the default of a field with that name.
+        if "rows" in inspect.get_annotations(cls) and "rows" not in vars(cls):
+            cls.rows = dataclasses.field()  # type: ignore[method-assign]
+        super().__init_subclass__()
+
     @property
+    @abc.abstractmethod
     def shape(self) -> tuple[int, int]:
         """The numbers of states and actions, `(S, A)`."""
-        raise NotImplementedError(f"{type(self).__name__} must define shape")
 
-    def expect(self, values: Array) -> Array:
-        """The expected next value `[S, A]` of each pair, linear in `values[S]`."""
-        raise NotImplementedError(f"{type(self).__name__} must define expect")
+    @abc.abstractmethod
+    def expect(self, values: Values) -> ByState:
+        """The expected next value of each pair.
+
+        It is traced by JAX, and must be linear in the values and computed in their precision.
+
+        Args:
+            values: A number for each state, `[S]`.
+
+        Returns:
+            `[S, A]`, in the type of the values.
+        """
+
+    def rows(self) -> Rows | None:
+        """The successors and probabilities of every pair, if the form stores them as rows.
+
+        In a model's form each row sums to 1, or to 0 if its pair is forbidden or terminal.
+
+        Returns:
+            A named tuple of `successors`, `probabilities` and `ends`, each `[S, A, K]`; `ends`
+            may be None. None by default, as for `Factored` or a very uneven SciPy matrix.
+        """
+        return None
 
     @property
-    def terms(self) -> Any:
-        """An upper limit on the products added up in one expectation; it sizes the rounding."""
+    def row_width(self) -> int:
+        """`K`, if every array of the form begins with the axes `[S, A]`; otherwise 0.
+
+        Solvers may then cut some states' rows out of all the arrays.
+        """
+        return 0
+
+    @property
+    def terms(self) -> Number:
+        """An upper limit on the products added up in one expectation; by default `S`.
+
+        The error bounds allow for that many roundings.
+        """
         return self.shape[0]
 
-    def terms_among(self, used: Array) -> Any:
-        """`terms`, if only the pairs `used[S, A]` count."""
+    def terms_among(self, used: MaskByState) -> Number:
+        """`terms`, if only some pairs count.
+
+        Args:
+            used: The pairs that count, `[S, A]`.
+
+        Returns:
+            A scalar; by default `terms`.
+        """
         return self.terms
 
-    def arrivals(self, count: int) -> Any:
-        """An upper limit, for all states or for each of the `count`, on the products added up
-        when a distribution is carried into it. It is `terms` for the transposed expectation."""
+    def arrivals(self, count: int) -> Number | Values:
+        """`terms` for the transposed expectation, which carries a distribution forwards.
+
+        Args:
+            count: The number of states that successors lie among.
+
+        Returns:
+            An upper limit on the products added up in one state: a scalar, or `[count]`.
+        """
         return self.shape[0] * float(self.shape[1])
 
     def placed(self, shape: tuple[int, ...]) -> "Form":
-        """The form in a state space of this shape. `MDP` calls this before anything else."""
+        """The form in a state space. `MDP` calls this before it computes with the form.
+
+        Args:
+            shape: The shape of the state space.
+
+        Returns:
+            By default, the form itself.
+
+        Raises:
+            ValueError: If the form does not fit that shape.
+        """
         return self
 
-    def normalised(self, used: Array, count: int) -> tuple["Form", Array]:
-        """The form with rows that sum to 1, and what each row `[S, A]` summed to before.
+    def normalised(self, used: MaskByState, count: int) -> tuple["Form", ByState] | None:
+        """The form with its own arrays changed so that each row sums to 1.
 
-        A sum of NaN reports a negative or non-finite probability. Rows outside `used[S, A]`
-        may hold anything, and must give finite expectations afterwards. `count` is the
-        number of states.
+        Args:
+            used: The pairs `[S, A]` that count. The others' rows may hold anything, and must give
+                finite expectations afterwards.
+            count: The number of states that successors lie among.
+
+        Returns:
+            That form, and what each row `[S, A]` summed to before: NaN if it has a negative or
+            non-finite probability. By default None, and `MDP` scales the expectations instead.
         """
-        totals = self.expect(jnp.ones(count))
-        # Masking a NaN's row would hide it from the values, but not from their transpose.
-        form = jax.tree.map(lambda x: zero_invalid(x, x == x) if x.dtype.kind == "f" else x, self)
-        return Rescaled.of(form, totals, used), totals
+        return None
 
-    def strays(self, count: int) -> Any:
-        """The pairs `[S, A]` that can lead outside a space of `count` states."""
+    def strays(self, count: int) -> bool | MaskByState:
+        """The pairs that can lead outside the state space.
+
+        Args:
+            count: The number of states.
+
+        Returns:
+            A mask `[S, A]`, or False if there can be none.
+        """
         return False
 
     def describe_stray(self, state: int, action: int, count: int) -> str:
-        """What is wrong with a concrete pair that `strays`."""
+        """What is wrong with a pair that `strays`. The form's arrays are not traced.
+
+        Args:
+            state: The state's flat index.
+            action: The action's index.
+            count: The number of states.
+
+        Returns:
+            A clause for an error message.
+        """
         return "a successor is outside the state space"
 
-    def ending(self) -> Array | None:
-        """The chance `[S, A]` that a pair ends the episode, which `expect` counts as worth 0."""
+    def ending(self) -> ByState | None:
+        """The chance that each pair ends the episode, which `expect` counts as worth 0.
+
+        Returns:
+            `[S, A]`, or by default None: no transition ends it.
+        """
         return None
 
-    def restrict(self, policy: Array) -> "Form":
-        """The form whose only action in each state is `policy[S]`."""
+    def restrict(self, policy: Policy) -> "Form":
+        """The form under a policy. By default it computes every action and keeps one.
+
+        Args:
+            policy: An action's index for each state, `[S]`.
+
+        Returns:
+            A form of shape `(S, 1)`.
+        """
         return Restricted(self, policy)
 
     def float32_approximation(self) -> "Form":
-        """A faster form whose float32 `expect` is right to about 1e-6. No bound rests on it."""
+        """A faster form, for the steps of a solve on which no bound rests.
+
+        Returns:
+            A form whose `expect` of float32 values is right to about 1e-6.
+        """
         return cast_floats(self, jnp.float32)
 
-    def expect_at(self, values: Array, state: Array) -> Array:
-        """`expect(values)[state]`, of shape `[A]`."""
+    def expect_at(self, values: Values, state: Integer) -> AtState:
+        """One state's expected next values. By default every state's are computed.
+
+        Args:
+            values: A number for each state, `[S]`.
+            state: The state's flat index.
+
+        Returns:
+            `expect(values)[state]`, of shape `[A]`.
+        """
         return take(self.expect(values), state)
 
-    def average(self, amounts: Array) -> Array:
-        """The expectation `[S, A]` of an amount for each successor, `[S, A, S]`."""
+    def average(self, amounts: ByEntry) -> ByState:
+        """The expectation of an amount that depends on the successor, such as a reward.
+
+        Args:
+            amounts: `[S, A, S]`; or `[S, A, K]`, for a `Sparse` that was made from such arrays.
+
+        Returns:
+            `[S, A]`.
+
+        Raises:
+            ValueError: If the amounts have another shape.
+        """
         states, actions = self.shape
         check_successor_shape(amounts, (states, actions, states))
         return lax.map(
@@ -90,179 +240,118 @@ class Form(Record):
             (amounts, jnp.arange(states)),
         )
 
-    def largest(self, values: Array) -> Array:
-        """The largest of `values[S]` over each pair's possible successors; -inf if none."""
+    def largest(self, values: Values) -> ByState:
+        """The largest value among each pair's possible successors, by default in `S` expectations.
+
+        Args:
+            values: A number for each state, `[S]`.
+
+        Returns:
+            `[S, A]`; -inf for a pair with no successor.
+        """
         states = jnp.arange(values.size)
 
-        def include(state: Array, largest: Array) -> Array:
+        def include(state: Integer, largest: ByState) -> ByState:
             hit = self.expect((states == state).astype(values.dtype)) > 0
             return jnp.where(hit, jnp.maximum(largest, values[state]), largest)
 
         return lax.fori_loop(0, values.size, include, jnp.full(self.shape, -jnp.inf, values.dtype))
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
-        """A random successor of one pair, and whether that transition ends the episode."""
+    def sample(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Sample:
+        """A random transition of one pair, by default from one transposed expectation.
+
+        Args:
+            key: A JAX random key.
+            state: The state's flat index.
+            action: The action's index.
+
+        Returns:
+            The successor's flat index, and whether the transition ends the episode.
+        """
         row = jax.grad(lambda values: self.expect_at(values, state)[action])
         chances = row(jnp.zeros(self.shape[0]))
         # An expectation by FFT, say, leaves rounding of either sign where there is no chance.
         noise = 8 * unit_roundoff(chances.dtype) * chances.max()
         return draw(key, jnp.where(chances > noise, chances, 0)), False
 
-    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
-        """`sample`, with the place of that transition in `payments`."""
+    def outcome(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Outcome:
+        """`sample`, with the place of that transition's reward in `payments`.
+
+        Args:
+            key: A JAX random key.
+            state: The state's flat index.
+            action: The action's index.
+
+        Returns:
+            A named tuple of `successor`, `ends`, `action` and `slot`.
+        """
         successor, ends = self.sample(key, state, action)
         return Outcome(successor, ends, action, successor)
 
-    def payments(self, amounts: Array) -> Payments:
-        """What `average` takes, as `outcome` indexes it."""
+    def payments(self, amounts: ByEntry) -> Payments:
+        """The rewards of single transitions, which a simulation pays.
+
+        Args:
+            amounts: As for `average`.
+
+        Returns:
+            The amounts, laid out so that an `outcome` indexes them.
+        """
         return Payments(amounts)
 
+    def _is_clean(self, count: int) -> Bool[Array, ""]:
+        """Whether every row, used or not, is known to be safe to compute with once it is scaled."""
+        return jnp.array(False)
 
-class Rescaled(Form):
-    """Another form, with each row multiplied by `scale[S, A]`.
-
-    `largest` and `outcome` still see a row whose scale is 0; it is forbidden or terminal.
-    """
-
-    form: Form
-    scale: Array
-
-    @staticmethod
-    def of(form: Form, totals: Array, used: Array) -> "Rescaled":
-        good = used & (totals > 0)
-        return Rescaled(form, jnp.where(good, 1 / jnp.where(good, totals, 1), 0))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.form.shape
-
-    @property
-    def terms(self) -> Any:
-        return self.form.terms_among(self.scale > 0) + 1
-
-    def arrivals(self, count: int) -> Any:
-        return self.form.arrivals(count) + 1
-
-    def expect(self, values: Array) -> Array:
-        return _scaled(self.scale, self.form.expect(values))
-
-    def expect_at(self, values: Array, state: Array) -> Array:
-        return _scaled(take(self.scale, state), self.form.expect_at(values, state))
-
-    def restrict(self, policy: Array) -> Form:
-        return Rescaled(self.form.restrict(policy), pick(self.scale.T, policy)[:, None])
-
-    def average(self, amounts: Array) -> Array:
-        return _scaled(self.scale, self.form.average(amounts))
-
-    def ending(self) -> Array | None:
-        ending = self.form.ending()
-        return None if ending is None else _scaled(self.scale, ending)
-
-    def largest(self, values: Array) -> Array:
-        return self.form.largest(values)
-
-    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
-        return self.form.outcome(key, state, action)
-
-    def payments(self, amounts: Array) -> Payments:
-        return self.form.payments(amounts)
-
-
-def _scaled(scale: Array, expected: Array) -> Array:
-    return scale * jnp.where(scale > 0, expected, 0)
+    def _for_users(self) -> "Form | ByEntry":
+        """What `MDP.transitions` shows."""
+        return self
 
 
 class Restricted(Form):
-    """Another form under `policy[S]`, by computing every action and keeping one."""
+    """Another form under a policy, by computing every action and keeping one."""
 
     form: Form
-    policy: Array
+    #: Indices `[S]`; in a `Mixture`, weights `[A, S]`.
+    policy: Shaped[Array, "... S"]
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.form.shape[0], 1
 
     @property
-    def terms(self) -> Any:
+    def terms(self) -> Number:
         return self.form.terms
 
-    def arrivals(self, count: int) -> Any:
+    def arrivals(self, count: int) -> Number | Values:
         # One action in each state contributes; the others add exact zeros.
         return jnp.minimum(self.form.arrivals(count), self.shape[0] + self.terms)
 
-    def _chosen(self, table: Array) -> Array:
+    def _under_policy(self, table: ByState) -> Float[Array, "S 1"]:
         return pick(table.T, self.policy)[:, None]
 
-    def expect(self, values: Array) -> Array:
-        return self._chosen(self.form.expect(values))
+    def expect(self, values: Values) -> ByState:
+        return self._under_policy(self.form.expect(values))
 
-    def expect_at(self, values: Array, state: Array) -> Array:
+    def expect_at(self, values: Values, state: Integer) -> AtState:
         return take(self.form.expect_at(values, state), take(self.policy, state))[None]
 
-    def ending(self) -> Array | None:
+    def ending(self) -> ByState | None:
         ending = self.form.ending()
-        return None if ending is None else self._chosen(ending)
+        return None if ending is None else self._under_policy(ending)
 
-    def largest(self, values: Array) -> Array:
-        return self._chosen(self.form.largest(values))
+    def largest(self, values: Values) -> ByState:
+        return self._under_policy(self.form.largest(values))
 
-    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
+    def outcome(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Outcome:
         return self.form.outcome(key, state, take(self.policy, state))._replace(action=action)
 
 
-class Mixture(Form):
-    """Another form under a policy that takes each action with probability `weights[A, S]`."""
-
-    form: Form
-    weights: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.form.shape[0], 1
-
-    @property
-    def terms(self) -> Any:
-        return self.form.terms + self.form.shape[1] + 1
-
-    def arrivals(self, count: int) -> Any:
-        return self.form.arrivals(count) + 1
-
-    def _mixed(self, table: Array) -> Array:
-        return (self.weights * table.T).sum(0)[:, None]
-
-    def expect(self, values: Array) -> Array:
-        return self._mixed(self.form.expect(values))
-
-    def expect_at(self, values: Array, state: Array) -> Array:
-        return (self.weights[:, state] * self.form.expect_at(values, state)).sum(keepdims=True)
-
-    def restrict(self, policy: Array) -> Form:
-        return self
-
-    def ending(self) -> Array | None:
-        ending = self.form.ending()
-        return None if ending is None else self._mixed(ending)
-
-    def largest(self, values: Array) -> Array:
-        return jnp.where(self.weights > 0, self.form.largest(values).T, -jnp.inf).max(0)[:, None]
-
-    def average(self, amounts: Array) -> Array:
-        return self._mixed(self.form.average(jnp.repeat(amounts, self.form.shape[1], 1)))
-
-    def outcome(self, key: Array, state: Array, action: Array) -> Outcome:
-        choice, move = jax.random.split(key)
-        return self.form.outcome(move, state, draw(choice, self.weights[:, state]))
-
-    def payments(self, amounts: Array) -> Payments:
-        return self.form.payments(jnp.repeat(amounts, self.form.shape[1], 1))
-
-
-def draw(key: Array, weights: Array) -> Array:
-    """A random index, with chances in proportion to `weights[n]`; never one of weight 0."""
+def draw(key: PRNGKeyArray, weights: Float[Array, " n"]) -> Integer:
+    """A random index, with chances in proportion to the weights; never one of weight 0."""
     return jax.random.categorical(key, jnp.log(lax.stop_gradient(weights))).astype(jnp.int32)
 
 
-def check_successor_shape(amounts: Array, shape: tuple[int, ...]) -> None:
+def check_successor_shape(amounts: ByEntry, shape: tuple[int, ...]) -> None:
     if amounts.shape != shape:
         raise ValueError(f"rewards by successor must have shape {shape}, not {amounts.shape}")

@@ -1,46 +1,55 @@
 """Transitions as one array."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
+from jaxtyping import PRNGKeyArray
 
-from jaxdp.backend.arrays import HIGHEST, on_cpu, take
-from jaxdp.forms.base import draw
-from jaxdp.forms.rows import Rows
+from jaxdp.backend.arrays import HIGHEST, take
+from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Values
+from jaxdp.forms.base import AtState, Rows, draw
+from jaxdp.forms.rows import Grid, Stored
 
-_LARGE = 2**16
 
-
-class Dense(Rows):
+class Dense(Stored):
     """`probabilities[s, a, t]`, the chance that action `a` leads from state `s` to `t`."""
 
+    def rows(self) -> Rows:
+        return Rows(
+            lax.broadcasted_iota(jnp.int32, self.probabilities.shape, 2), self.probabilities
+        )
+
     @property
-    def terms(self) -> Any:
+    def terms(self) -> Number:
         return self.terms_among(jnp.ones(self.shape, bool))
 
-    def terms_among(self, used: Array) -> Any:
+    def terms_among(self, used: MaskByState) -> Number:
         # Adding a zero is exact, so only the fullest row's other entries count.
         entries = jnp.ceil(jnp.minimum(lax.stop_gradient(self.probabilities), 1)).sum(-1)
         return jnp.where(used, entries, 0).max()
 
-    def arrivals(self, count: int) -> Any:
+    def arrivals(self, count: int) -> Values:
         return (self.probabilities != 0).sum((0, 1), dtype=self.probabilities.dtype)
 
-    def expect(self, values: Array) -> Array:
+    def expect(self, values: Values) -> ByState:
         rows = self.probabilities.reshape(-1, values.size)
-        precision: Any = HIGHEST
-        if on_cpu() and rows.size > _LARGE:
-            # Naming the arithmetic asks for the same full precision. With HIGHEST, JAX 0.12's
-            # CPU backend multiplies a matrix by a vector in a scalar loop, at a quarter the speed.
-            precision = "F64_F64_F64" if values.dtype == jnp.float64 else "F32_F32_F32"
+        named = "F64_F64_F64" if values.dtype == jnp.float64 else "F32_F32_F32"
+        precision = named if rows.size > self.tuning.named_arithmetic_from else HIGHEST
         return jnp.dot(rows, values, precision=precision).reshape(self.shape)
 
-    def expect_at(self, values: Array, state: Array) -> Array:
+    def expect_at(self, values: Values, state: Integer) -> AtState:
         return jnp.dot(take(self.probabilities, state), values, precision=HIGHEST)
 
-    def largest(self, values: Array) -> Array:
+    def largest(self, values: Values) -> ByState:
         return jnp.where(self.probabilities > 0, values[None, None], -jnp.inf).max(-1)
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any]:
+    def sample(self, key: PRNGKeyArray, state: Integer, action: Integer) -> tuple[Integer, bool]:
         return draw(key, take(self.probabilities, (state, action))), False
+
+    def _expect_along(self, grid: Grid, axis: int) -> Grid:
+        matrix = self.probabilities[:, 0]
+        if axis == grid.ndim - 1:
+            return jnp.dot(grid, matrix.T, precision=HIGHEST)
+        return jnp.moveaxis(jnp.tensordot(matrix, grid, (1, axis), precision=HIGHEST), 0, axis)
+
+    def _for_users(self) -> ByEntry:
+        return self.probabilities

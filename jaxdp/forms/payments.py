@@ -1,36 +1,39 @@
 """The reward of each single transition. Solvers need only their mean; a simulation pays them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxdp.backend.arrays import pick_rows, take
+from jaxdp.backend.shapes import ByEntry, Condition, Integer, Policy, Scalar, Vector
+
+#: A transition's successor, and whether it ends the episode; and the same with its reward.
+Sample: TypeAlias = tuple[Integer, Condition]
+Transition: TypeAlias = tuple[Integer, Condition, Scalar]
 
 
 class Outcome(NamedTuple):
     """One sampled transition."""
 
-    successor: Array
+    successor: Integer
     #: Whether it ends the episode.
-    ends: Any
+    ends: Condition
     #: Where its reward stands in `Payments`. Under a stochastic policy, this action was drawn.
-    action: Array
-    slot: Array
+    action: Integer
+    slot: Integer
 
 
 class Payments(NamedTuple):
     """Rewards laid out as a form's probabilities are."""
 
-    #: `[S, A, K]`
-    rows: Array
+    rows: ByEntry
     #: For a form with entries beyond its rows; they follow from slot `K` on.
-    tail: Array | None = None
+    tail: Vector | None = None
 
-    def restrict(self, policy: Array) -> "Payments":
+    def restrict(self, policy: Policy) -> "Payments":
         return self._replace(rows=pick_rows(self.rows, policy))
 
-    def of(self, state: Array, outcome: Outcome) -> Array:
+    def of(self, state: Integer, outcome: Outcome) -> Scalar:
         width = self.rows.shape[2]
         place = state, outcome.action, jnp.minimum(outcome.slot, width - 1)
         if self.tail is None:

@@ -1,16 +1,24 @@
 """The shapes and types of `MDP`'s arguments. Their numbers are `validation`'s to check."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxdp.backend.arrays import working_dtype
-from jaxdp.backend.convert import as_array, as_floats, is_traced
+from jaxdp.backend.convert import as_array, as_floats, is_traced, snapshot
+from jaxdp.backend.shapes import AnyArray, Numbers
+from jaxdp.backend.tuning import CPU
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
 from jaxdp.model.labels import Space
 from jaxdp.model.precision import before_narrowing
 from jaxdp.model.status import MORE_DIGITS
+from jaxdp.model.validation import WIDEST_TOLERANCE
+
+Metrics: TypeAlias = Mapping[str, Numbers | Partial]
 
 #: Other orders of a tensor's axes, and the transposition that mends each.
 _OTHER_ORDERS = {
@@ -21,7 +29,7 @@ _OTHER_ORDERS = {
 }
 
 
-def as_form(transitions: Any) -> Form:
+def as_form(transitions: Numbers | Form) -> Form:
     if isinstance(transitions, Form):
         return transitions
     if hasattr(transitions, "tocsr"):
@@ -30,10 +38,10 @@ def as_form(transitions: Any) -> Form:
     shape = tensor.shape
     if len(shape) != 3 or shape[0] != shape[2] or tensor.size == 0:
         raise ValueError(f"transitions must have shape [S, A, S], not {shape}{order_hint(tensor)}")
-    return Dense(tensor)
+    return Dense(tensor, CPU)
 
 
-def order_hint(tensor: Any) -> str:
+def order_hint(tensor: AnyArray) -> str:
     """Advice for a tensor whose axes seem to be in another order; empty if they do not."""
     if tensor.ndim != 3 or tensor.size == 0:
         return ""
@@ -46,15 +54,14 @@ def order_hint(tensor: Any) -> str:
     return ""
 
 
-def _has_whole_rows(tensor: Any) -> bool:
+def _has_whole_rows(tensor: AnyArray) -> bool:
     """Whether every row sums to 1, or is empty as a forbidden one may be; and not all are."""
     sums = np.sum(np.asarray(tensor), 2)
-    whole = np.abs(sums - 1) <= 1e-3
+    whole = np.abs(sums - 1) <= WIDEST_TOLERANCE
     return bool(whole.any() and (whole | (sums == 0)).all())
 
 
-def as_rewards(rewards: Any, shape: tuple[int, int]) -> Any:
-    rewards = as_array(rewards, "rewards")
+def as_rewards(rewards: AnyArray, shape: tuple[int, int]) -> AnyArray:
     if not 1 <= rewards.ndim <= 3 or rewards.shape[:2] != shape[: rewards.ndim]:
         swapped = "; their first two axes seem swapped" if rewards.shape[:2] == shape[::-1] else ""
         raise ValueError(
@@ -64,7 +71,7 @@ def as_rewards(rewards: Any, shape: tuple[int, int]) -> Any:
     return before_narrowing(rewards, working_dtype())
 
 
-def by_state(value: Any, name: str, space: Space, *trailing: int) -> Any:
+def by_state(value: Numbers, name: str, space: Space, *trailing: int) -> AnyArray:
     """An array whose leading axes are the state space's, flat or not, made flat."""
     array = as_array(value, name)
     flat = (space.size, *trailing)
@@ -73,7 +80,7 @@ def by_state(value: Any, name: str, space: Space, *trailing: int) -> Any:
     return array.reshape(flat)
 
 
-def as_mask(value: Any, name: str, space: Space, *trailing: int) -> Any:
+def as_mask(value: Numbers | None, name: str, space: Space, *trailing: int) -> Any:
     if value is None:
         return None
     mask = by_state(value, name, space, *trailing)
@@ -82,12 +89,29 @@ def as_mask(value: Any, name: str, space: Space, *trailing: int) -> Any:
     return mask.astype(bool)
 
 
-def as_discount(discount: Any, dtype: Any) -> Any:
+def as_metrics(metrics: Metrics | None, space: Space, actions: int) -> dict[str, Partial]:
+    """Each metric as a function that returns its array `[S, A]`."""
+    lazy = {}
+    for name, metric in (metrics or {}).items():
+        if name == "reward":
+            raise ValueError("a metric cannot be named 'reward', which long_run uses")
+        if not callable(metric):
+            metric = Partial(jnp.asarray, by_state(metric, name, space, actions))
+        if not isinstance(metric, Partial):
+            raise ValueError(
+                f"the metric {name!r} must be an array [S, A], or a jax.tree_util.Partial that "
+                "returns one, and not a function of the state"
+            )
+        lazy[name] = metric
+    return snapshot(lazy)
+
+
+def as_discount(given: Numbers | None, dtype: np.dtype) -> AnyArray | None:
     """A scalar of the model's type. A concrete one stays concrete, so that `solve` can leave
     the code for discount 1 out of its program."""
-    if discount is None:
+    if given is None:
         return None
-    discount = as_array(discount, "discount")
+    discount = as_array(given, "discount")
     if discount.ndim:
         raise ValueError(f"discount must be a scalar, not {discount.shape}; use vmap or sweep")
     if is_traced(discount):

@@ -1,37 +1,43 @@
 """All the events of one state and action, with derivatives that impossible ones cannot spoil."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from jaxdp.backend.arrays import moving_leaves
 from jaxdp.backend.program import Program
+from jaxdp.backend.shapes import Integer, Vector
 
-#: Each `[events]`: the successors, the rewards and the probabilities.
-Outcomes = tuple[Array, Array, Array]
+Indices = Int[Array, " n"]
+#: The successor, the reward and the probability of each event.
+Outcomes = tuple[Indices, Vector, Vector]
+_Arguments = tuple[Program, Integer, Integer]
+_Constants = list[Float[Array, "..."]]
 
 
-def _evaluate(outcome: Program, state: Array, action: Array, events: Array) -> Outcomes:
+def _evaluate(outcome: Program, state: Integer, action: Integer, events: Indices) -> Outcomes:
     return jax.vmap(outcome, (None, None, 0))(state, action, events)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def outcomes(count: int, outcome: Program, state: Array, action: Array) -> Outcomes:
+def outcomes(count: int, outcome: Program, state: Integer, action: Integer) -> Outcomes:
     """`outcome(state, action, event)` for each of `count` events."""
     return _evaluate(outcome, state, action, jnp.arange(count, dtype=jnp.int32))
 
 
-def _outcomes_jvp(count: int, primals: Any, tangents: Any) -> tuple[Outcomes, Outcomes]:
+def _outcomes_jvp(
+    count: int, primals: _Arguments, tangents: _Arguments
+) -> tuple[Outcomes, Outcomes]:
     """A reward such as `log(c)` may have no finite slope on an event of probability 0, and a
     weight of 0 would not cancel that. Such a reward is differentiated at another event."""
     outcome, state, action = primals
     events = jnp.arange(count, dtype=jnp.int32)
     moving, changes, rebuild = moving_leaves(outcome, tangents[0])
 
-    def evaluate(moving: list[Array], events: Array = events) -> Outcomes:
+    def evaluate(moving: _Constants, events: Indices = events) -> Outcomes:
         return _evaluate(rebuild(moving), state, action, events)
 
     fixed = lax.stop_gradient(moving)
@@ -43,7 +49,7 @@ def _outcomes_jvp(count: int, primals: Any, tangents: Any) -> tuple[Outcomes, Ou
         troubled &= ~jnp.isfinite(rewards + slopes)
     substitutes = jnp.where(troubled, chances.argmax().astype(jnp.int32), events)
 
-    def safely(moving: list[Array]) -> Outcomes:
+    def safely(moving: _Constants) -> Outcomes:
         successors, _, chances = evaluate(moving)
         return successors, jnp.where(troubled, rewards, evaluate(moving, substitutes)[1]), chances
 

@@ -2,64 +2,69 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import PyTree, Shaped
 
 from jaxdp.backend.arrays import take, working_dtype
 from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import as_array, brief, is_traced
+from jaxdp.backend.convert import brief, is_traced
 from jaxdp.backend.limits import check_count, check_memory, check_table
 from jaxdp.backend.program import Program
+from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar
+from jaxdp.backend.storage import BYTES_PER_OUTCOME, BYTES_PER_STATE
+from jaxdp.backend.tuning import Tuning
 from jaxdp.model import text, validation
 from jaxdp.model.events import outcomes
-from jaxdp.model.labels import Labels, Space
+from jaxdp.model.labels import Labels, LabelsLike, Space, SpaceLike
 from jaxdp.model.pairs import Pairs
 from jaxdp.model.recomputed import Recomputed, worth_storing
 from jaxdp.model.validation import Facts, Findings
 
+T = TypeVar("T")
 
-class _Choices:
-    """The actions or the events: a count, labels `[n]` or `[n, k]`, or a dict of axes."""
+#: The actions or the events: a count, labels `[n]` or `[n, k]`, or a dict of axes.
+Choices: TypeAlias = "LabelsLike | Mapping[str, LabelsLike]"
+#: A user's function of labels, which returns one number or truth value.
+Rule: TypeAlias = Callable[..., Numbers]
+#: From a state, an action and an event to the next state, the reward and the probability.
+Step: TypeAlias = Callable[..., tuple[PyTree, Numbers, Numbers]]
 
-    def __init__(self, given: Any, name: str) -> None:
-        self.space = Space.of(given) if isinstance(given, Mapping) else None
-        self.given = (
-            Labels.of(given, name, distinct=name == "actions") if self.space is None else None
-        )
-        self.size = self.space.size if self.space else len(self.given or ())
-        check_count(self.size, name, "use fewer")
 
-    def at(self, index: Array) -> Any:
-        if self.space is not None:
-            return _labels_at(self.space, index)
-        assert self.given is not None
-        label = text.among(self.given, index) if self.given.text else self.given.at(index)
+def _as_choices(given: Choices, name: str) -> Labels | Space:
+    if isinstance(given, Mapping):
+        return Space.of(given)
+    return Labels.of(given, name, distinct=name == "actions")
+
+
+def _label_at(among: Labels | Space, index: Integer) -> PyTree:
+    """What a user's function receives: a scalar for one axis, and a tuple for several."""
+    if isinstance(among, Labels):
+        label = text.among(among.text, index) if among.text else among.at(index)
         return tuple(label) if label.ndim else label
-
-    def labels(self) -> Labels:
-        if self.space is None or len(self.space.axes) == 1:
-            return self.given or self.space.axes[0]  # type: ignore[union-attr]
-        columns = [np.arange(len(axis)) if axis.text else axis.array for axis in self.space.axes]
-        xp: Any = jnp if is_traced(columns) else np
-        return Labels(
-            xp.stack(xp.meshgrid(*columns, indexing="ij"), -1).reshape(self.size, -1), None
-        )
-
-
-def _labels_at(space: Space, index: Array) -> Any:
     labels = []
-    for axis in reversed(space.axes):
+    for axis in reversed(among.axes):
         size = jnp.int32(len(axis))
         index, place = lax.div(index, size), lax.rem(index, size)
-        labels.append(text.among(axis, place) if axis.text else axis.at(place))
+        labels.append(_label_at(axis, place))
     return labels[0] if len(labels) == 1 else tuple(reversed(labels))
 
 
-def _index_of(space: Space, state: Any) -> Array:
+def _combinations(space: Space) -> Labels:
+    """A label for each combination of the axes' labels. Among several, text is its position."""
+    if len(space.axes) == 1:
+        return space.axes[0]
+    columns = [np.arange(len(axis)) if axis.text else axis.array for axis in space.axes]
+    xp = jnp if is_traced(columns) else np
+    return Labels(xp.stack(xp.meshgrid(*columns, indexing="ij"), -1).reshape(space.size, -1), None)
+
+
+def _index_of(space: Space, state: PyTree) -> Integer:
     """The flat index of a state's labels, or -1."""
     labels = [state] if not isinstance(state, tuple | list) and not np.ndim(state) else list(state)
     if len(labels) != len(space.axes) or any(np.ndim(label) for label in labels):
@@ -69,27 +74,27 @@ def _index_of(space: Space, state: Any) -> Array:
         if isinstance(label, str):
             place = jnp.int32(text.position(axis.text, label))
         elif axis.text:
-            place = Labels.of(len(axis), "").find(text.among(axis, jnp.asarray(label)))
+            place = Labels.of(len(axis), "").find(text.among(axis.text, jnp.asarray(label)))
         else:
             place = axis.find(label)
         index, known = index * len(axis) + place, known & (place >= 0)
     return jnp.where(known, index, -1)
 
 
-def _scalar(value: Any, what: str, dtype: Any) -> Array:
-    if jnp.ndim(value):
-        raise ValueError(f"{what} must be a scalar, not of shape {jnp.shape(value)}")
+def _scalar(value: Numbers, what: str, dtype: DTypeLike) -> Shaped[Array, ""]:
+    if np.ndim(value):
+        raise ValueError(f"{what} must be a scalar, not of shape {np.shape(value)}")
     return jnp.asarray(value).astype(dtype)
 
 
 def tabulate_function(
-    step: Callable[..., Any],
-    allowed: Callable[..., Any] | None,
-    terminal: Callable[..., Any] | None,
-    terminal_values: Any,
-    states: Any,
-    actions: Any,
-    events: Any,
+    step: Step,
+    allowed: Rule | None,
+    terminal: Rule | None,
+    terminal_values: Numbers | Rule,
+    states: SpaceLike,
+    actions: Choices,
+    events: Choices,
     store: bool | None,
 ) -> tuple[Pairs, Facts, Space, Labels]:
     """The parts of `MDP.from_function`'s model."""
@@ -98,62 +103,50 @@ def tabulate_function(
             "from_function takes functions, allowed(state, action) and terminal(state)"
         )
     space, dtype = Space.of(states), working_dtype()
-    actions, events = _Choices(actions, "actions"), _Choices(events, "events")
-    sizes = (space.size, actions.size, events.size)
-    check_count(space.size, "states", "use a coarser state space")
-    check_memory(space.size * 200.0, f"a model of {space.size:,} states", "use fewer")
-    check_memory(
-        sizes[1] * sizes[2] * 100.0,
-        f"a state with {sizes[1] * sizes[2]:,} outcomes",
-        "use fewer actions or events",
-    )
-    store = worth_storing(*sizes) if store is None else bool(store)
-    if store:
-        check_table(*sizes[:2], (events.size + 1) * (4 + 2 * dtype.itemsize), "pass store=False")
+    axes = space, _as_choices(actions, "actions"), _as_choices(events, "events")
+    sizes = num_states, num_actions, num_events = axes[0].size, axes[1].size, axes[2].size
+    check_count(num_actions, "actions", "use fewer")
+    check_count(num_events, "events", "use fewer")
+    check_count(num_states, "states", "use a coarser state space")
+    check_memory(num_states * BYTES_PER_STATE, f"a model of {num_states:,} states", "use fewer")
+    what = f"a state with {num_actions * num_events:,} outcomes"
+    check_memory(num_actions * num_events * BYTES_PER_OUTCOME, what, "use fewer actions or events")
 
-    def outcome(state: Array, action: Array, event: Array) -> tuple[Array, Array, Array]:
-        result = step(_labels_at(space, state), actions.at(action), events.at(event))
+    def call(function: Callable[..., T], *indices: Integer) -> T:
+        """With the labels of a state, and perhaps of an action and an event."""
+        return function(*map(_label_at, axes, indices))
+
+    def outcome(*indices: Integer) -> tuple[Integer, Scalar, Scalar]:
+        result = call(step, *indices)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise ValueError("step must return (next_state, reward, probability)")
         reward = _scalar(result[1], "step's reward", dtype)
         return _index_of(space, result[0]), reward, _scalar(result[2], "step's probability", dtype)
 
-    def allows(state: Array, action: Array) -> Array:
-        assert allowed is not None
-        return _scalar(allowed(_labels_at(space, state), actions.at(action)), "allowed", bool)
-
-    def ends(state: Array) -> tuple[Array, Any]:
-        assert terminal is not None
-        labels = _labels_at(space, state)
-        worth = terminal_values(labels) if callable(terminal_values) else take(by_state, state)
-        return _scalar(terminal(labels), "terminal", bool), _scalar(worth, "terminal_values", dtype)
-
-    if terminal is not None and not callable(terminal_values):
-        by_state = space.flatten(
-            as_array(terminal_values, "terminal_values"), "terminal_values", dtype
-        )
-    index = jax.ShapeDtypeStruct((), jnp.int32)
+    program, allows, ending = _trace(outcome, 3), None, None
+    if allowed is not None:
+        allows = _trace(lambda *pair: _scalar(call(allowed, *pair), "allowed", bool), 2)
+    if terminal is not None:
+        ending = _trace_ending(space, terminal, terminal_values)
+    tuning = Tuning.of((program, allows, ending))
+    store = worth_storing(*sizes, tuning) if store is None else bool(store)
+    if store:
+        size = (num_events + 1) * (4 + 2 * dtype.itemsize)
+        check_table(num_states, num_actions, size, "pass store=False", on_host=tuning.on_host)
     pairs = Recomputed(
-        terminal=None,
-        terminal_values=None,
-        outcome=_trace(outcome, index, index, index),
-        allows=None if allowed is None else _trace(allows, index, index),
-        choice=None,
-        sizes=sizes,
+        terminal=None, payments=None, tuning=tuning, outcome=program, allows=allows, sizes=sizes
     )
-    ending = None if terminal is None else _trace(ends, index)
     surveyed, facts, worst = _survey(pairs, ending, store)
-    labels = actions.labels()
+    labels = axes[1] if isinstance(axes[1], Labels) else _combinations(axes[1])
 
     def describe_stray(state: int, action: int) -> str:
-        def successor(state: Array, action: Array, event: Array) -> list[Any]:
-            found = step(_labels_at(space, state), actions.at(action), events.at(event))[0]
-            return [x for x in jax.tree.leaves(found) if not isinstance(x, str)]
+        def successor(*indices: Integer) -> list[Scalar]:
+            return [x for x in jax.tree.leaves(call(step, *indices)[0]) if not isinstance(x, str)]
 
         pair = jnp.int32(state), jnp.int32(action)
-        indices, _, chances = outcomes(events.size, pairs.outcome, *pair)
+        indices, _, chances = outcomes(num_events, program, *pair)
         event = ((indices < 0) & (chances != 0)).argmax().astype(jnp.int32)
-        found = np.hstack(_trace(successor, index, index, index)(*pair, event), dtype=object)
+        found = np.hstack(_trace(successor, 3)(*pair, event), dtype=object)
         shown = brief(found[0] if len(found) == 1 else tuple(found))
         return f"a successor is outside the state space: event number {event} leads to {shown}"
 
@@ -163,9 +156,24 @@ def tabulate_function(
     return surveyed, facts, space, labels
 
 
-def _trace(function: Callable[..., Any], *examples: Any) -> Program:
+def _trace_ending(space: Space, terminal: Rule, values: Numbers | Rule) -> Program:
+    """From a state's index to whether it is terminal, and its terminal value."""
+    name, dtype = "terminal_values", working_dtype()
+    if not callable(values):
+        by_state = space.flatten(values, name, dtype)
+
+    def ends(state: Integer) -> tuple[Flag, Scalar]:
+        labels = _label_at(space, state)
+        worth = values(labels) if callable(values) else take(by_state, state)
+        return _scalar(terminal(labels), "terminal", bool), _scalar(worth, name, dtype)
+
+    return _trace(ends, 1)
+
+
+def _trace(function: Callable[..., object], indices: int) -> Program:
+    """A function of so many indices, as a program."""
     try:
-        return text.trace(function, *examples)
+        return text.trace(function, *[jax.ShapeDtypeStruct((), jnp.int32)] * indices)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "from_function traces its functions with JAX: use jnp.where for if, jnp.minimum for "
@@ -181,10 +189,10 @@ def _with_terminals(pairs: Recomputed, ending: Program | None) -> Recomputed:
 
 
 @functools.partial(bounded_jit, static_argnames="store")
-def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Array]:
+def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Integer]:
     return _with_terminals(pairs, ending).survey(store)
 
 
 @jax.jit
-def _findings(pairs: Recomputed, ending: Program | None, state: Array) -> Findings:
-    return _with_terminals(pairs, ending).rows(state[None])[1]
+def _findings(pairs: Recomputed, ending: Program | None, state: Integer) -> Findings:
+    return _with_terminals(pairs, ending).table(state[None])[1]

@@ -2,29 +2,38 @@
 
 import math
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Int, Shaped
 
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.convert import as_array, brief, is_traced, snapshot
+from jaxdp.backend.limits import MAX_INDEX
 from jaxdp.backend.record import Record, static
+from jaxdp.backend.shapes import AnyArray, Number, Numbers, Values
 from jaxdp.model.precision import without_underflow
+
+#: A count, a range, or a sequence of numbers, of rows of numbers or of strings.
+LabelsLike: TypeAlias = "Numbers | Sequence[str] | Labels"
+#: A count, a shape, or a dict from axis name to labels.
+SpaceLike: TypeAlias = "int | Sequence[int] | Mapping[str, LabelsLike] | Space"
 
 
 class Labels(Record):
     """Numbers `[n]` or `[n, k]`, which are leaves, or a range or text, which is structure."""
 
+    #: A NumPy or JAX array; None if the labels are `fixed`.
     numbers: Any
     fixed: range | tuple[str, ...] | None = static()
 
     @staticmethod
-    def of(labels: Any, name: str, distinct: bool = True) -> "Labels":
-        """From a count, a range, or a sequence of numbers, rows of numbers or strings."""
+    def of(labels: LabelsLike, name: str, distinct: bool = True) -> "Labels":
+        """Checked labels. `name` is the argument's, for messages."""
         if isinstance(labels, Labels):
             return labels
         if isinstance(labels, int | np.integer):
@@ -32,7 +41,7 @@ class Labels(Record):
         if isinstance(labels, range):
             result = Labels(None, labels)
         elif not (isinstance(labels, jax.Array) or is_traced(labels)) and _is_text(labels):
-            result = Labels(None, tuple(str(label) for label in labels))
+            result = Labels(None, tuple(map(str, np.asarray(labels, object))))
         else:
             numbers = snapshot(as_array(labels, name))
             result = Labels(numbers.astype(np.int32) if numbers.dtype == bool else numbers, None)
@@ -40,9 +49,7 @@ class Labels(Record):
                 raise ValueError(f"{name} must be a count, or labels of shape [n] or [n, k]")
         if len(result) == 0:
             raise ValueError(f"{name} must not be empty")
-        ends = [labels[0], labels[-1]] if isinstance(labels, range) else result.numbers
-        integers = ends is not None and not is_traced(ends) and np.asarray(ends).dtype.kind != "f"
-        if integers and np.abs(np.asarray(ends, float)).max() >= 2**31:
+        if result._largest_integer() > MAX_INDEX:
             raise ValueError(f"{name} is too large for 32-bit integers; use fewer, or floats")
         if distinct and not isinstance(labels, range) and not is_traced(result):
             found, counts = np.unique(np.asarray(result.array), axis=0, return_counts=True)
@@ -54,20 +61,32 @@ class Labels(Record):
         return self.numbers.shape[0] if self.fixed is None else len(self.fixed)
 
     @property
+    def size(self) -> int:
+        return len(self)
+
+    def _largest_integer(self) -> float:
+        """The largest magnitude of labels that are known integers; otherwise 0."""
+        if isinstance(self.fixed, range):
+            return max(abs(self.fixed[0]), abs(self.fixed[-1]))
+        if self.text or is_traced(self.numbers) or self.numbers.dtype.kind == "f":
+            return 0
+        return np.abs(np.asarray(self.numbers, float)).max()
+
+    @property
     def text(self) -> tuple[str, ...] | None:
         return self.fixed if isinstance(self.fixed, tuple) else None
 
     @property
-    def array(self) -> Any:
+    def array(self) -> AnyArray:
         return snapshot(self.numbers) if self.fixed is None else np.array(self.fixed)
 
-    def at(self, index: Array) -> Array:
+    def at(self, index: Int[Array, "..."]) -> Shaped[Array, "..."]:
         """The numeric labels at indices that are in range."""
         if isinstance(self.fixed, range):
             return self.fixed.start + self.fixed.step * index
         return take(self.numbers, index)
 
-    def find(self, labels: Any) -> Any:
+    def find(self, labels: Numbers) -> Int[Array, "..."]:
         """The index of each label, and -1 for an unknown one. Floats match within rounding."""
         if isinstance(self.fixed, tuple):
             places = {label: place for place, label in enumerate(self.fixed)}
@@ -77,8 +96,8 @@ class Labels(Record):
             offset = labels - self.fixed.start
             guess = offset if self.fixed.step == 1 else offset / self.fixed.step
             index = jnp.clip(jnp.round(guess), 0, len(self) - 1).astype(jnp.int32)
-            extent: Any = max(abs(self.fixed[0]), abs(self.fixed[-1]))
-            spacing: Any = abs(self.fixed.step)
+            extent: Number = self._largest_integer()
+            spacing: Number = abs(self.fixed.step)
         elif self.numbers.ndim == 2:
             matches = _same(labels[..., None, :], self.numbers, 0, 0).all(-1)
             return jnp.where(matches.any(-1), matches.argmax(-1), -1).astype(jnp.int32)
@@ -100,12 +119,12 @@ class Labels(Record):
         return str(label) if label.ndim == 0 else f"({', '.join(map(str, label))})"
 
 
-def _is_text(labels: Any) -> bool:
+def _is_text(labels: Numbers) -> bool:
     return np.ndim(labels) == 1 and any(isinstance(label, str) for label in np.asarray(labels)[:1])
 
 
-def _same(found: Array, known: Array, extent: Any, spacing: Any) -> Array:
-    """Within the rounding of sums of labels, but never a real share of their spacing."""
+def _same(found: AnyArray, known: AnyArray, extent: Number, spacing: Number) -> Bool[Array, "..."]:
+    """Equal, up to the rounding of labels as large as `extent`, or 1% of their `spacing`."""
     kind = jnp.result_type(found, known)
     if not jnp.issubdtype(kind, jnp.floating):
         return found == known
@@ -121,17 +140,15 @@ class Space(Record):
     names: tuple[str, ...] = static()
 
     @staticmethod
-    def of(states: Any) -> "Space":
-        """From a count, a shape, or a dict from axis name to labels."""
+    def of(states: SpaceLike) -> "Space":
         if isinstance(states, Space):
             return states
         if not isinstance(states, Mapping):
             try:
                 shape = [operator.index(size) for size in np.atleast_1d(states)]
             except TypeError as error:
-                raise ValueError(
-                    "states must be a shape, or a dict from axis name to labels"
-                ) from error
+                message = "states must be a shape, or a dict from axis name to labels"
+                raise ValueError(message) from error
             names = ["state"] if len(shape) == 1 else [f"state_{i}" for i in range(len(shape))]
             states = dict(zip(names, shape, strict=True))
         axes = tuple(Labels.of(labels, f"the axis {name!r}") for name, labels in states.items())
@@ -147,9 +164,9 @@ class Space(Record):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def flatten(self, values: Any, name: str, dtype: Any) -> Array:
-        """`[S]` from a scalar or from an array of the space's shape."""
-        values = as_array(values, name)
+    def flatten(self, given: Numbers, name: str, dtype: DTypeLike) -> Values:
+        """A number for each state, from a scalar or from an array of the space's shape."""
+        values = as_array(given, name)
         if values.shape not in ((), self.shape):
             raise ValueError(
                 f"{name} must be a scalar or have the state space's shape {self.shape}, "

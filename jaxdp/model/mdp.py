@@ -1,48 +1,69 @@
 """The model."""
 
-from collections.abc import Callable, Mapping
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Int
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import as_array, is_traced, snapshot
+from jaxdp.backend.convert import as_array, is_traced
 from jaxdp.backend.limits import check_table
 from jaxdp.backend.record import Record, static
-from jaxdp.forms.base import Rescaled
+from jaxdp.backend.shapes import AnyArray, ByState, Flag, MaskByState, Numbers, StateMask, Values
+from jaxdp.backend.tuning import Tuning
+from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
-from jaxdp.forms.rows import Rows
-from jaxdp.model import arguments, precision, validation
+from jaxdp.model import arguments, function, precision, validation
 from jaxdp.model import policy as policies
-from jaxdp.model.labels import Labels, Space
+from jaxdp.model.labels import Labels, LabelsLike, Space, SpaceLike
 from jaxdp.model.pairs import Pairs, Table
 from jaxdp.model.status import Status, flag
 from jaxdp.model.validation import Facts, Findings, Raw
 
 
 class MDP(Record):
-    """A finite Markov decision process with `S` states and `A` actions, as a pytree of arrays.
+    """A finite Markov decision process with `S` states and `A` actions.
+
+    It is checked once, when it is built, and later changes to the arrays given do not reach it.
+    It is a pytree, so it passes through `jit`, `vmap` and `grad`.
 
     Args:
-        transitions: An array `[S, A, S]`, or a `Sparse`, `Factored` or other `Form`.
-        rewards: `[S]`, `[S, A]`, or one for each successor. They are maximised; -inf forbids.
-        discount: From 0 to 1. Only `solve_average` works without one.
-        allowed: A mask `[S, A]`. A forbidden pair's row and reward are ignored.
-        terminal: A mask `[S]` of states that are worth their `terminal_values`.
-        states: A shape, or a dict from axis name to labels. Results take this shape.
-        actions: Labels `[A]` or `[A, k]`.
-        metrics: Other amounts a step, by name: each `[S, A]`, or a `jax.tree_util.Partial` that
-            returns such an array when it is needed.
+        transitions: An array `[S, A, S]` of the chance that a state and an action lead to each
+            next state; or a `Sparse`, a `Factored` or another `Form`. Rows that nearly sum to 1
+            are normalised.
+        rewards: `[S]`, `[S, A]`, or one for each successor: `[S, A, K]` for a `Sparse` made from
+            such arrays, and otherwise `[S, A, S]`. They are maximised, and -inf forbids an action.
+        discount: A number from 0 to 1. `solve_average` needs none.
+        allowed: A mask `[S, A]`. A forbidden action's row and reward may hold anything.
+        terminal: A mask `[S]` of the states in which an episode ends. Their rows are ignored.
+        terminal_values: What the terminal states are worth: a number, or `[S]`.
+        states: A shape, or a dict from axis name to labels. Results take this shape, and masks,
+            terminal values and metrics may have it in place of `S`. By default one axis.
+        actions: Labels `[A]` or `[A, k]`, numbers or text. By default 0 to `A - 1`.
+        metrics: Other amounts a step, by name, for `long_run`: each `[S, A]`, or a
+            `jax.tree_util.Partial` that returns such an array when it is needed.
         continuing: A promise that a traced discount is below 1, which keeps the code for
             discount 1 out of compiled programs.
 
+    Attributes:
+        discount: A scalar array, or None.
+
     Raises:
-        ValueError: For a bad model. If its numbers are traced, `solve` reports a status instead.
+        ValueError: If an argument has the wrong shape, the model would not fit the memory, or its
+            numbers are invalid. If they are traced, `solve` reports a status for that instead.
+
+    Example:
+        >>> transitions = [[[0.75, 0.25], [1, 0]], [[0, 1], [1, 0]]]
+        >>> mdp = jaxdp.MDP(transitions, [[10, 5], [0, -5]], 0.9, actions=["run", "repair"])
+        >>> mdp
+        MDP(states=(2,), actions=2, discount=0.9)
+        >>> mdp.under(mdp.action_index(["run", "repair"])).rewards.tolist()
+        [[10.0], [-5.0]]
     """
 
     pairs: Pairs
@@ -55,94 +76,114 @@ class MDP(Record):
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
-        discount: Any = None,
+        transitions: Numbers | Form,
+        rewards: Numbers,
+        discount: Numbers | None = None,
         *,
-        allowed: Any = None,
-        terminal: Any = None,
-        terminal_values: Any = 0.0,
-        states: Any = None,
-        actions: Any = None,
-        metrics: Mapping[str, Any] | None = None,
+        allowed: Numbers | None = None,
+        terminal: Numbers | None = None,
+        terminal_values: Numbers = 0.0,
+        states: "SpaceLike | None" = None,
+        actions: "LabelsLike | None" = None,
+        metrics: arguments.Metrics | None = None,
         continuing: bool = False,
     ) -> None:
         precision.check_backend()
-        form = arguments.as_form(transitions)
+        form, dtype = arguments.as_form(transitions), working_dtype()
         num_states, num_actions = form.shape
         space = Space.of(num_states if states is None else states)
         labels = Labels.of(num_actions if actions is None else actions, "actions")
         _check_labels(form.shape, space, labels)
-        stored = sum(np.size(leaf) for leaf in jax.tree.leaves(form)) / (num_states * num_actions)
-        size = (stored + 1) * working_dtype().itemsize
-        check_table(num_states, num_actions, size, "use a form that stores less, or from_function")
-        terminal_values = as_array(terminal_values, "terminal_values")
-        if terminal_values.ndim:
-            terminal_values = arguments.by_state(terminal_values, "terminal_values", space)
+        leaves, given = jax.tree.leaves(form), as_array(rewards, "rewards")
+        worth = as_array(terminal_values, "terminal_values")
+        tuning = Tuning.of((leaves, given, allowed, terminal, worth))
+        size = (sum(map(np.size, leaves)) / (num_states * num_actions) + 1) * dtype.itemsize
+        remedy = "use a form that stores less, or from_function"
+        check_table(num_states, num_actions, size, remedy, on_host=tuning.on_host)
+        if worth.ndim:
+            worth = arguments.by_state(worth, "terminal_values", space)
         raw = Raw(
             form.placed(space.shape),
-            arguments.as_rewards(rewards, form.shape),
+            arguments.as_rewards(given, form.shape),
             arguments.as_mask(allowed, "allowed", space, num_actions),
             arguments.as_mask(terminal, "terminal", space),
-            precision.before_narrowing(terminal_values, working_dtype()),
+            precision.before_narrowing(worth, dtype),
+            tuning,
         )
         table, facts = validation.prepare(raw)
         if not is_traced(facts.fault) and facts.fault:
             raise ValueError(_explain(raw, Status(int(facts.fault)), space, labels))
-        metrics = _as_metrics(metrics, space, num_actions)
-        self._assemble(table, facts, discount, space, labels, metrics, continuing)
+        vars(self).update(pairs=table, facts=facts, space=space, action_labels=labels)
+        self._set_options(discount, metrics, continuing)
 
-    def _assemble(
-        self,
-        pairs: Pairs,
-        facts: Facts,
-        discount: Any,
-        space: Space,
-        labels: Labels,
-        metrics: dict[str, Partial],
-        continuing: bool,
+    def _set_options(
+        self, discount: Numbers | None, metrics: arguments.Metrics | None, continuing: bool
     ) -> None:
-        _check_labels(pairs.shape, space, labels)
+        """The last step of both constructors."""
         vars(self).update(
-            pairs=pairs,
-            facts=facts,
-            discount=arguments.as_discount(discount, facts.terms.dtype),
-            space=space,
-            action_labels=labels,
-            lazy_metrics=metrics,
+            lazy_metrics=arguments.as_metrics(metrics, self.space, self.num_actions),
+            discount=arguments.as_discount(discount, self.dtype),
             continuing=continuing,
         )
 
     @staticmethod
     def from_function(
-        step: Callable[[Any, Any, Any], tuple[Any, Any, Any]],
+        step: function.Step,
         *,
-        states: Any,
-        actions: Any,
-        events: Any,
-        discount: Any = None,
-        allowed: Callable[[Any, Any], Any] | None = None,
-        terminal: Callable[[Any], Any] | None = None,
-        terminal_values: Any = 0.0,
-        metrics: Mapping[str, Any] | None = None,
+        states: SpaceLike,
+        actions: function.Choices,
+        events: function.Choices,
+        discount: Numbers | None = None,
+        allowed: function.Rule | None = None,
+        terminal: function.Rule | None = None,
+        terminal_values: Numbers | function.Rule = 0.0,
+        metrics: arguments.Metrics | None = None,
         continuing: bool = False,
         store: bool | None = None,
     ) -> "MDP":
-        """A model from `step(state, action, event) -> (next_state, reward, probability)`.
+        """A model from a function that says what happens, given a random event.
 
-        The functions are traced by JAX and speak in labels: a scalar for one axis, a tuple for
-        several. `actions` and `events` are a count, labels `[n]` or `[n, k]`, or a dict of axes
-        whose every combination is meant. `store` chooses between keeping a table of
-        `S * A * events` entries and recomputing it in blocks; by default it is kept if it fits.
+        The functions are traced by JAX, and take and return labels: a scalar for one axis, and a
+        tuple for several. A text label arrives as its position, which also compares with text.
+        They may close over traced parameters.
+
+        Args:
+            step: `step(state, action, event)` returns `(next_state, reward, probability)`, the
+                last being the event's chance in that state under that action.
+            states: A count, a shape, or a dict from axis name to labels.
+            actions: A count, labels `[A]` or `[A, k]`, or a dict of axes whose every combination
+                is meant.
+            events: The same, for the `K` events.
+            discount: A number from 0 to 1. `solve_average` needs none.
+            allowed: `allowed(state, action)` says whether the action may be taken there.
+            terminal: `terminal(state)` says whether an episode ends there.
+            terminal_values: What the terminal states are worth: a number, an array of the state
+                space's shape, or a function of the state.
+            metrics: As for `MDP`.
+            continuing: As for `MDP`.
+            store: Whether to keep a table of `S * A * K` entries, or to compute it again in
+                blocks at every backup. By default it is kept if it fits.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: If a function cannot be traced or returns the wrong thing, or as `MDP`.
+
+        Example:
+            >>> def step(stock, order, demand):
+            ...     shelf = jnp.minimum(stock + order, 2)
+            ...     sold = jnp.minimum(shelf, demand)
+            ...     return shelf - sold, 3 * sold - order, 0.5
+            >>> jaxdp.MDP.from_function(step, states=3, actions=2, events=2).rewards.tolist()
+            [[0.0, 0.5], [1.5, 0.5], [1.5, 0.5]]
         """
-        from jaxdp.model.function import tabulate_function
-
         precision.check_backend()
-        pairs, facts, space, labels = tabulate_function(
+        pairs, facts, space, labels = function.tabulate_function(
             step, allowed, terminal, terminal_values, states, actions, events, store
         )
-        mdp, metrics = object.__new__(MDP), _as_metrics(metrics, space, len(labels))
-        mdp._assemble(pairs, facts, discount, space, labels, metrics, continuing)
+        mdp = object.__new__(MDP)._with(pairs=pairs, facts=facts, space=space, action_labels=labels)
+        mdp._set_options(discount, metrics, continuing)
         return mdp
 
     @property
@@ -152,78 +193,114 @@ class MDP(Record):
 
     @property
     def num_states(self) -> int:
+        """`S`, the product of `shape`."""
         return self.space.size
 
     @property
     def num_actions(self) -> int:
+        """`A`, which counts forbidden actions too."""
         return len(self.action_labels)
 
     @property
     def dtype(self) -> np.dtype:
+        """The floating-point type that the model was built in, and is solved in."""
         return self.facts.terms.dtype
 
     @property
-    def states(self) -> dict[str, Any]:
-        """The labels along each axis of the state space."""
+    def states(self) -> dict[str, AnyArray]:
+        """The labels along each axis of the state space, by its name."""
         return dict(zip(self.space.names, (axis.array for axis in self.space.axes), strict=True))
 
     @property
-    def actions(self) -> Any:
+    def actions(self) -> AnyArray:
         """The action labels, `[A]` or `[A, k]`."""
         return self.action_labels.array
 
     @property
     def transitions(self) -> Any:
-        """The normalised transitions: an array `[S, A, S]` or a form."""
+        """The normalised transitions: an array `[S, A, S]` if one was given, and else a `Form`.
+
+        Raises:
+            AttributeError: If the model is from a function and stores no table.
+        """
         if not isinstance(self.pairs, Table):
             raise AttributeError("this model recomputes its transitions; build it with store=True")
-        form = self.pairs.form
-        if isinstance(form, Rescaled) and isinstance(form.form, Rows):
-            form = form.form.normalised(form.scale > 0, self.num_states)[0]
-        return form.probabilities if isinstance(form, Dense) else form
+        return self.pairs.form._for_users()
 
     @property
-    def rewards(self) -> Array:
+    def rewards(self) -> ByState:
         """Expected rewards `[S, A]`: -inf if forbidden, and a terminal state's value in its row."""
         return self.pairs.map(lambda table: table.rewards).T
 
     @property
-    def allowed(self) -> Array:
+    def allowed(self) -> MaskByState:
         """The mask `[S, A]` of allowed actions."""
         return self.pairs.map(lambda table: table.allowed).T
 
     @property
-    def terminal(self) -> Array:
+    def terminal(self) -> StateMask:
         """The mask `[S]` of terminal states."""
         terminal = self.pairs.terminal
         return jnp.zeros(self.num_states, bool) if terminal is None else terminal
 
     @property
-    def terminal_values(self) -> Array:
-        """`[S]`; 0 for a state that is not terminal."""
+    def terminal_values(self) -> Values:
+        """What each terminal state is worth, `[S]`; 0 for a state that is not terminal."""
         return jnp.where(self.terminal, self.pairs.map(lambda table: table.rewards.max(0)), 0)
 
     @property
-    def metrics(self) -> dict[str, Array]:
-        """Each metric `[S, A]`."""
+    def metrics(self) -> dict[str, ByState]:
+        """Each metric `[S, A]`, by its name."""
         return {name: metric() for name, metric in self.lazy_metrics.items()}
 
     def __repr__(self) -> str:
         return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
 
     def for_solving(self) -> "MDP":
-        """Without the metrics and each transition's reward, which a solver would never read."""
-        return self._with(lazy_metrics={}, pairs=self.pairs.without_payments())
+        """The model as the solvers take it.
+
+        Returns:
+            A copy without the metrics and each transition's reward, which no solver reads. It is
+            tuned for the device that holds it now, which `jax.device_put` may have changed.
+        """
+        pairs = self.pairs._with(payments=None)
+        tuning = Tuning.of(self.facts.terms, otherwise=pairs.tuning)
+        if tuning != pairs.tuning:
+            pairs = tuning.applied_to(pairs)
+        return self._with(lazy_metrics={}, pairs=pairs)
 
     def check_single(self) -> None:
-        """Raise `ValueError` if this is several models stacked along a leading axis."""
+        """Check that this is one model.
+
+        Raises:
+            ValueError: If it is several, stacked along a leading axis as `vmap` returns them.
+        """
         batch = np.shape(self.facts.fault) or np.shape(self.discount)
         if batch:
             raise ValueError(f"this is a stack of {batch} models; map over it with jax.vmap")
 
     def replace(self, **changes: Any) -> "MDP":
-        """A checked copy with another discount, rewards, metrics, or labels for the states or
-        actions. Anything else needs a new model, because what it would uncover is not kept."""
+        """A checked copy with some arguments changed.
+
+        Other changes need a new model: the rows of forbidden actions and of terminal states are
+        not kept.
+
+        Args:
+            **changes: Any of `discount`, `rewards`, `metrics`, `states` and `actions`, as `MDP`
+                takes them. The numbers of states and actions must stay.
+
+        Returns:
+            The new model.
+
+        Raises:
+            ValueError: For another keyword, a bad value, or a model that was built in float32
+                before float64 was switched on.
+            AttributeError: For new rewards in a model that stores no table.
+
+        Example:
+            >>> jaxdp.problems.car_rental().replace(discount=0.5)
+            MDP(states=(21, 21), actions=11, discount=0.5)
+        """
         self.check_single()
         if others := changes.keys() - {"discount", "rewards", "metrics", "states", "actions"}:
             raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
@@ -232,46 +309,48 @@ class MDP(Record):
                 f"{precision.BUILT_IN_FLOAT32}; for a sweep, build it inside the function that is "
                 "swept, or pass precision='float32'"
             )
+        space = Space.of(changes.get("states", self.space))
+        labels = Labels.of(changes.get("actions", self.action_labels), "actions")
+        _check_labels(self.pairs.shape, space, labels)
+        mdp = self._with(space=space, action_labels=labels)
         if self.dtype != working_dtype() and isinstance(self.pairs, Table):
             pairs, facts = precision.narrowed((self.pairs, self.facts))
-            return self._with(pairs=pairs, facts=facts).replace(**changes)
-        if "rewards" not in changes:
-            mdp, space = object.__new__(MDP), Space.of(changes.get("states", self.space))
-            metrics = self.lazy_metrics
-            if "metrics" in changes:
-                metrics = _as_metrics(changes["metrics"], space, self.num_actions)
-            mdp._assemble(
-                self.pairs,
-                self.facts,
-                changes.get("discount", self.discount),
-                space,
-                Labels.of(changes.get("actions", self.action_labels), "actions"),
-                metrics,
-                self.continuing,
-            )
-            return mdp
-        current = {
-            "transitions": self.transitions,
-            "rewards": self.rewards,
-            "discount": self.discount,
-            "allowed": self.allowed,
-            "terminal": self.pairs.terminal,
-            "terminal_values": self.terminal_values,
-            "states": self.space,
-            "actions": self.action_labels,
-            "metrics": self.lazy_metrics,
-            "continuing": self.continuing,
-        }
-        mdp = MDP(**current | changes)
+            mdp = mdp._with(pairs=pairs, facts=facts)
+        if "rewards" in changes:
+            mdp = mdp._with_rewards(changes["rewards"])
+        if "metrics" in changes:
+            metrics = arguments.as_metrics(changes["metrics"], space, len(labels))
+            mdp = mdp._with(lazy_metrics=metrics)
+        discount = changes.get("discount", self.discount)
+        return mdp._with(discount=arguments.as_discount(discount, mdp.dtype))
+
+    def _with_rewards(self, rewards: Numbers) -> "MDP":
+        new = MDP(
+            self.transitions,
+            rewards,
+            allowed=self.allowed,
+            terminal=self.pairs.terminal,
+            terminal_values=self.terminal_values,
+            states=self.space,
+            actions=self.action_labels,
+        )
         # Normalising the rows again has rounded them again.
-        terms = jnp.maximum(mdp.facts.terms, self.facts.terms) + 1
-        fault = jnp.maximum(mdp.facts.fault, self.facts.fault)
-        return mdp._with(facts=mdp.facts._with(fault=fault, terms=terms))
+        terms = jnp.maximum(new.facts.terms, self.facts.terms) + 1
+        fault = jnp.maximum(new.facts.fault, self.facts.fault)
+        return self._with(pairs=new.pairs, facts=new.facts._with(fault=fault, terms=terms))
 
-    def require(self, condition: Any, message: str) -> "MDP":
-        """Check a problem's parameters: raise `ValueError(message)` unless `condition` holds.
+    def require(self, condition: ArrayLike, message: str) -> "MDP":
+        """Check a problem's own parameters, traced or not.
 
-        If the condition is traced, solving the returned model reports `INVALID_PARAMETER`.
+        Args:
+            condition: A truth value, or an array of them that must all hold.
+            message: The error's text.
+
+        Returns:
+            The model. If the condition is traced and fails, its solves report `INVALID_PARAMETER`.
+
+        Raises:
+            ValueError: If the condition fails and is not traced.
         """
         if is_traced(condition):
             fault = flag(~jnp.all(condition), Status.INVALID_PARAMETER, self.facts.fault)
@@ -280,8 +359,22 @@ class MDP(Record):
             raise ValueError(message)
         return self
 
-    def action_index(self, labels: Any) -> Any:
-        """The index of each action label. An unknown one is an error, or -1 if it is traced."""
+    def action_index(self, labels: Numbers) -> Int[Array, "..."]:
+        """Turn action labels into the indices that a policy holds.
+
+        Args:
+            labels: Of any shape; with a last axis of `k`, if the actions' labels are `[A, k]`.
+
+        Returns:
+            The index of each label; -1 for an unknown one that is traced.
+
+        Raises:
+            ValueError: For an unknown label that is not traced.
+
+        Example:
+            >>> jaxdp.problems.car_rental().action_index([-5, 0]).tolist()
+            [0, 5]
+        """
         indices = self.action_labels.find(labels)
         if not is_traced(indices) and (indices < 0).any():
             unknown = np.asarray(labels)[np.asarray(indices) < 0][0]
@@ -289,21 +382,41 @@ class MDP(Record):
             raise ValueError(f"unknown action {unknown}; the actions are {' '.join(known.split())}")
         return indices
 
-    def under(self, policy: Any) -> "MDP":
-        """The model with one action in each state, which follows `policy`.
+    def under(self, policy: object) -> "MDP":
+        """The Markov chain, with rewards, that a policy makes of the model.
 
-        `policy` is action indices in the state space's shape, probabilities with a last axis
-        of `A`, or a `Solution`.
+        Args:
+            policy: One action's index, or indices in the state space's shape; probabilities, with
+                a further axis of `A`; or a `Solution`.
+
+        Returns:
+            A model with one action in each state.
+
+        Raises:
+            ValueError: If the policy has another shape, takes an unknown or forbidden action, or
+                has probabilities that do not sum to 1. If it is traced, solves report
+                `INVALID_POLICY` for the last two instead.
         """
         return self.follow(policy)[0]
 
-    def follow(self, policy: Any) -> tuple["MDP", policies.Choice]:
-        """`under(policy)`, and the policy as checked."""
+    def follow(self, policy: object) -> tuple["MDP", policies.Choice]:
+        """`under`, for callers that also need the policy as it was checked.
+
+        Args:
+            policy: As for `under`.
+
+        Returns:
+            The chain; and a named tuple of `actions`, which are indices `[S]` or weights `[A, S]`,
+            and `invalid`, a mask `[S]` of the states where a traced policy is.
+
+        Raises:
+            ValueError: As `under`.
+        """
         self.check_single()
-        policy = policies.policy_array(policy, self.space, self.num_actions)
-        chain, choice, invalid = _under(self._with(discount=None), policy)
+        given = policies.policy_array(policy, self.space, self.num_actions)
+        chain, choice, invalid = _under(self._with(discount=None), given)
         if not is_traced(invalid) and invalid:
-            message = policies.explain(choice.invalid, policy, self.space, self.action_labels)
+            message = policies.explain(choice.invalid, given, self.space, self.action_labels)
             raise ValueError(message)
         return chain._with(discount=self.discount), choice
 
@@ -316,31 +429,8 @@ def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
         )
 
 
-def _as_metrics(
-    metrics: Mapping[str, Any] | None, space: Space, actions: int
-) -> dict[str, Partial]:
-    if "reward" in (metrics or {}):
-        raise ValueError("a metric cannot be named 'reward', which long_run uses")
-    for name, metric in (metrics or {}).items():
-        if callable(metric) and not isinstance(metric, Partial):
-            raise ValueError(
-                f"the metric {name!r} must be an array [S, A], or a jax.tree_util.Partial that "
-                "returns one, and not a function of the state"
-            )
-    return snapshot(
-        {
-            name: metric
-            if isinstance(metric, Partial)
-            else Partial(jnp.asarray, arguments.by_state(metric, name, space, actions))
-            for name, metric in (metrics or {}).items()
-        }
-    )
-
-
 def _explain(raw: Raw, fault: Status, space: Space, labels: Labels) -> str:
-    def describe_stray(state: int, action: int) -> str:
-        return raw.form.describe_stray(state, action, space.size)
-
+    describe_stray = functools.partial(raw.form.describe_stray, count=space.size)
     message = validation.explain(_findings(raw), space, labels, describe_stray)
     if fault is Status.INVALID_ROW_SUM and isinstance(raw.form, Dense):
         return message + arguments.order_hint(raw.form.probabilities)
@@ -353,7 +443,7 @@ def _findings(raw: Raw) -> Findings:
 
 
 @bounded_jit
-def _under(mdp: MDP, policy: Array) -> tuple[MDP, policies.Choice, Array]:
+def _under(mdp: MDP, policy: AnyArray) -> tuple[MDP, policies.Choice, Flag]:
     choice = policies.choose(mdp.pairs, mdp.space, policy, mdp.dtype)
     chain = mdp._with(
         pairs=mdp.pairs.under(choice.actions),

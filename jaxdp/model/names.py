@@ -42,7 +42,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ValueError:
     return ValueError(f"unknown {kind} {name!r}{hint}; choose from {shown or 'none'}")
 
 
-def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:
+def defaults_of(build: Callable[..., object]) -> dict[str, Any]:
     """Each keyword's default, or None."""
     return {
         name: None if parameter.default is parameter.empty else parameter.default

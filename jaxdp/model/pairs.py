@@ -3,151 +3,154 @@
 Here and in the solvers the state axis comes last, so tables are `[A, S]`.
 """
 
+import abc
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
+import chex
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
 
 from jaxdp.backend.arrays import pick, take
 from jaxdp.backend.record import Record
+from jaxdp.backend.shapes import ByAction, Integer, MaskByAction, Number, Policy, StateMask, Values
 from jaxdp.backend.tuning import Tuning
-from jaxdp.forms.base import Form, Mixture
-from jaxdp.forms.payments import Payments
+from jaxdp.forms.base import AtState, Form
+from jaxdp.forms.payments import Payments, Transition
+from jaxdp.forms.rows import is_large
+from jaxdp.forms.wrappers import Mixture
 
 T = TypeVar("T")
 
+StatesLast: TypeAlias = Shaped[Array, "... S"]
 
-class Pairs(Record):
+
+class Pairs(Record, abc.ABC):
     """Stored whole (`Table`) or made a block at a time (`Recomputed`).
 
     A terminal state is one whose every action pays its terminal value and ends the episode.
     """
 
-    terminal: Array | None
+    terminal: StateMask | None
+    #: The reward of each transition, if the model was given those and stores them.
+    payments: Payments | None
+    tuning: Tuning
 
     @property
-    def tuning(self) -> Tuning:
-        return Tuning.of()
-
-    @property
+    @abc.abstractmethod
     def shape(self) -> tuple[int, int]:
         """`(S, A)`."""
-        raise NotImplementedError
 
-    def map(self, function: Callable[..., T], *by_state: Any) -> T:
+    @abc.abstractmethod
+    def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
         """`function(table, *by_state)` over all states, perhaps a block of them at a time.
 
         The arguments and results are pytrees of arrays whose last axis is the state.
         """
-        raise NotImplementedError
 
-    def at(self, values: Array, state: Array) -> tuple[Array, Array]:
-        """One state's rewards and expected next values, each `[A]`."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def at(self, values: Values, state: Integer) -> tuple[AtState, AtState]:
+        """One state's rewards and expected next values."""
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any, Array]:
-        """A random successor of one pair, whether the episode ends with it, and its reward."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Transition:
+        """A random transition of one pair."""
 
-    def arrivals(self) -> Any:
+    @abc.abstractmethod
+    def arrivals(self) -> Number | Values:
         """As `Form.arrivals`."""
-        raise NotImplementedError
 
-    def without_payments(self) -> "Pairs":
-        """With only the expected rewards, which are all that a solver needs."""
-        return self
+    @abc.abstractmethod
+    def under(self, choice: Policy | ByAction) -> "Pairs":
+        """The Markov chain of a policy, which is indices `[S]` or weights `[A, S]`."""
 
-    def restrict(self, policy: Array) -> "Pairs":
-        """Keep the action `policy[S]` in each state."""
-        raise NotImplementedError
-
-    def mix(self, weights: Array) -> "Pairs":
-        """One action in each state: all of them, mixed by `weights[A, S]`."""
-        raise NotImplementedError
-
-    def under(self, choice: Array) -> "Pairs":
-        """The Markov chain of a choice, which is indices `[S]` or weights `[A, S]`."""
-        if self.shape[1] == 1:
-            return self
-        return self.restrict(choice) if choice.ndim == 1 else self.mix(choice)
-
-    def follow(self, values: Array) -> Array:
-        """A chain's expected next values `[S]`."""
+    def follow(self, values: Values) -> Values:
+        """A chain's expected next values."""
         return self.map(lambda table: table.expect(values)[0])
 
-    def payoffs(self) -> Array:
-        """A chain's rewards `[S]`."""
+    def payoffs(self) -> Values:
+        """A chain's rewards."""
         return self.map(lambda table: table.rewards[0])
 
 
 class Table(Pairs):
-    """`rewards[A, S]`, which are -inf for a forbidden pair, and a normalised form."""
+    """Rewards, which are -inf for a forbidden pair, and a normalised form."""
 
-    rewards: Array
+    rewards: ByAction
     form: Form
-    #: Where the model was given a reward for each transition.
-    payments: Payments | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.form.shape
 
     @property
-    def allowed(self) -> Array:
+    def row_width(self) -> int:
+        """As `Form.row_width`: 0 unless every array of the form begins with the axes `[S, A]`."""
+        return self.form.row_width
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the form has such rows, wide ones, and more of them than the cache holds."""
+        return is_large(self.form, self.tuning)
+
+    @property
+    def allowed(self) -> MaskByAction:
         return self.rewards > -jnp.inf
 
-    def if_terminal(self, value: Any, otherwise: Array) -> Array:
+    def if_terminal(self, value: ArrayLike, otherwise: StatesLast) -> StatesLast:
+        """`value` in the terminal states."""
         if self.terminal is None:
             return otherwise
         return jnp.where(jnp.broadcast_to(self.terminal, otherwise.shape), value, otherwise)
 
-    def expect(self, values: Array) -> Array:
-        """The expected next value `[A, S]`; nothing follows the end of an episode."""
+    def expect(self, values: Values) -> ByAction:
+        """The expected next value; nothing follows the end of an episode."""
         return self.if_terminal(0, self.form.expect(values).T)
 
-    def ending(self) -> Array:
-        """The chance `[A, S]` that the episode ends with this step."""
+    def ending(self) -> ByAction:
+        """The chance that the episode ends with this step."""
         ending = self.form.ending()
         return self.if_terminal(1, jnp.zeros_like(self.rewards) if ending is None else ending.T)
 
-    def largest(self, values: Array, end: Any = 0) -> Array:
-        """The largest possible next value `[A, S]`, if the episode's end is worth `end`."""
+    def largest(self, values: Values, end: Number = 0) -> ByAction:
+        """The largest possible next value, if the episode's end is worth `end`."""
         largest = self.if_terminal(end, self.form.largest(values).T)
         return jnp.where(self.ending() > 0, jnp.maximum(largest, end), largest)
 
-    def map(self, function: Callable[..., T], *by_state: Any) -> T:
+    def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
         return function(self, *by_state)
 
-    def at(self, values: Array, state: Array) -> tuple[Array, Array]:
+    def at(self, values: Values, state: Integer) -> tuple[AtState, AtState]:
         expected = self.form.expect_at(values, state)
         if self.terminal is not None:
             expected = jnp.where(take(self.terminal, state), 0, expected)
         return self.rewards[:, state], expected
 
-    def sample(self, key: Array, state: Array, action: Array) -> tuple[Array, Any, Array]:
+    def sample(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Transition:
         outcome, reward = self.form.outcome(key, state, action), take(self.rewards, (action, state))
         if self.payments is not None:
             is_terminal = self.terminal is not None and take(self.terminal, state)
             reward = jnp.where(is_terminal, reward, self.payments.of(state, outcome))
         return outcome.successor, outcome.ends, reward
 
-    def arrivals(self) -> Any:
+    def arrivals(self) -> Number | Values:
         return self.form.arrivals(self.shape[0])
 
-    def without_payments(self) -> "Table":
-        return self if self.payments is None else self._with(payments=None)
+    def under(self, choice: Policy | ByAction) -> "Table":
+        if self.shape[1] == 1:
+            return self
+        return self.restrict(choice) if choice.ndim == 1 else self.mix(choice)
 
-    def restrict(self, policy: Array) -> "Table":
-        rewards, payments = pick(self.rewards, policy)[None], self.payments
-        return Table(
-            self.terminal,
-            rewards,
-            self.form.restrict(policy),
-            payments and payments.restrict(policy),
-        )
+    def restrict(self, policy: Policy) -> "Table":
+        """Keep one action in each state."""
+        chex.assert_shape(policy, self.shape[:1])
+        rewards, form = pick(self.rewards, policy)[None], self.form.restrict(policy)
+        payments = self.payments and self.payments.restrict(policy)
+        return self._with(rewards=rewards, form=form, payments=payments)
 
-    def mix(self, weights: Array) -> "Table":
+    def mix(self, weights: ByAction) -> "Table":
+        """One action in each state: all of them, mixed by these weights."""
+        chex.assert_equal_shape([weights, self.rewards])
         mixed = (weights * jnp.where(self.allowed, self.rewards, 0)).sum(0, keepdims=True)
         rewards = self.if_terminal(self.rewards.max(0, keepdims=True), mixed)
-        return Table(self.terminal, rewards, Mixture(self.form, weights), self.payments)
+        return self._with(rewards=rewards, form=Mixture(self.form, weights))

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.tree_util import Partial
 
 from jaxdp.backend.arrays import pick
 from jaxdp.backend.convert import as_array, is_traced
+from jaxdp.backend.shapes import AnyArray, ByAction, ByState, Policy, StateMask, Values
 from jaxdp.forms.rows import normalise_rows
 from jaxdp.model.labels import Labels, Space
 from jaxdp.model.pairs import Pairs, Table
@@ -19,20 +20,20 @@ _LABELS_HINT = "mdp.action_index turns labels into indices"
 
 
 class Choice(NamedTuple):
-    """A policy that is safe to compute with, and the states `[S]` where the given one was not."""
+    """A policy that is safe to compute with, and the states where the given one was not."""
 
-    #: Indices `[S]`, or weights `[A, S]`.
-    actions: Array
-    invalid: Array
+    #: Indices or weights.
+    actions: Policy | ByAction
+    invalid: StateMask
 
     @property
-    def likeliest(self) -> Array:
+    def likeliest(self) -> Policy:
         if self.actions.ndim == 1:
             return self.actions
         return self.actions.argmax(0).astype(jnp.int32)
 
 
-def policy_array(policy: Any, space: Space, num_actions: int) -> Any:
+def policy_array(policy: Any, space: Space, num_actions: int) -> AnyArray:
     """The indices or probabilities of a policy, which may be a `Solution`."""
     if hasattr(policy, "log_probabilities"):
         soft = policy.log_probabilities is not None
@@ -50,7 +51,7 @@ def policy_array(policy: Any, space: Space, num_actions: int) -> Any:
     return policy
 
 
-def choose(pairs: Pairs, space: Space, policy: Array, dtype: Any) -> Choice:
+def choose(pairs: Pairs, space: Space, policy: AnyArray, dtype: np.dtype) -> Choice:
     """Check what `policy_array` returned. What it says of a terminal state is ignored."""
     states, actions = pairs.shape
     if policy.ndim > len(space.shape):
@@ -59,7 +60,7 @@ def choose(pairs: Pairs, space: Space, policy: Array, dtype: Any) -> Choice:
     return pairs.map(_indices, jnp.broadcast_to(policy, space.shape).reshape(-1))
 
 
-def _indices(table: Table, given: Array) -> Choice:
+def _indices(table: Table, given: Policy) -> Choice:
     indices = jnp.clip(given.astype(jnp.int32), 0, table.shape[1] - 1)
     valid = (indices == given) & (pick(table.rewards, indices) > -jnp.inf)
     if table.terminal is not None:
@@ -67,7 +68,7 @@ def _indices(table: Table, given: Array) -> Choice:
     return Choice(indices, table.if_terminal(False, ~valid))
 
 
-def _weights(table: Table, given: Array, dtype: Any) -> Choice:
+def _weights(table: Table, given: ByAction, dtype: np.dtype) -> Choice:
     tolerance = row_tolerance(table.shape[1], given)
     given = table.if_terminal(table.allowed, given.astype(dtype))
     weights, totals = normalise_rows(given.T, jnp.ones(table.shape[0], bool))
@@ -88,20 +89,20 @@ def facts_under(pairs: Pairs, facts: Facts, choice: Choice) -> Facts:
     )
 
 
-def _cancelled(table: Table, weights: Array) -> Array:
+def _cancelled(table: Table, weights: ByAction) -> Values:
     rewards = jnp.where(table.allowed & (weights > 0), table.rewards, 0)
     gains, losses = ((weights * x.clip(min=0)).sum(0) for x in (rewards, -rewards))
     return cancellation(gains, losses, (rewards != 0).any(0))
 
 
-def metric_under(metric: Partial, choice: Array) -> Array:
+def metric_under(metric: Partial, choice: Policy | ByAction) -> ByState:
     table = metric().T
     if choice.ndim == 1:
         return pick(table, choice)[:, None]
     return (choice * jnp.where((choice > 0) | jnp.isfinite(table), table, 0)).sum(0)[:, None]
 
 
-def explain(invalid: Any, policy: Any, space: Space, actions: Labels) -> str:
+def explain(invalid: StateMask, policy: AnyArray, space: Space, actions: Labels) -> str:
     """Name the first state at which a concrete policy is invalid."""
     state = int(np.argmax(invalid))
     where = f"the policy at {space.describe(state)}"
@@ -117,7 +118,7 @@ def explain(invalid: Any, policy: Any, space: Space, actions: Labels) -> str:
     return f"{where} {cause}"
 
 
-def _are_labels(policy: Any, space: Space, actions: Labels) -> bool:
+def _are_labels(policy: AnyArray, space: Space, actions: Labels) -> bool:
     """Whether all its entries are labels of actions, and those are not simply their indices."""
     if actions.text or is_traced(actions) or np.array_equal(actions.array, range(len(actions))):
         return False

@@ -1,14 +1,17 @@
 """The floating-point type of a model, and what that type cannot hold."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jaxdp.backend.arrays import cast_floats, working_dtype
+from jaxdp.backend.shapes import AnyArray
 
 T = TypeVar("T")
 
@@ -31,7 +34,7 @@ def check_backend() -> None:
 
 
 def check_usable(dtype: np.dtype) -> None:
-    """A model of this type is about to be solved. One in float32 always can be, in float32."""
+    """Before a solve: refuse a float64 model if JAX is in float32, and warn of the reverse."""
     if dtype == working_dtype():
         return
     if dtype == np.float64:
@@ -48,7 +51,7 @@ def narrowed(tree: T) -> T:
     return cast_floats(jax.tree.map(lambda x: before_narrowing(x, np.float32), host), np.float32)
 
 
-def without_underflow(amounts: Any, dtype: Any) -> Array:
+def without_underflow(amounts: AnyArray, dtype: DTypeLike) -> Float[Array, "..."]:
     """The amounts in this type. Any that would count as 0, and are not, become the least normal
     number of their sign. The error bounds allow for that, but take a true 0 as exact."""
     least = jnp.finfo(dtype).tiny
@@ -60,7 +63,7 @@ def without_underflow(amounts: Any, dtype: Any) -> Array:
     return amounts + jnp.where(subnormal, jnp.where(bits < 0, -least, least), 0)
 
 
-def before_narrowing(amounts: Any, dtype: Any) -> Any:
+def before_narrowing(amounts: AnyArray, dtype: DTypeLike) -> AnyArray:
     """`without_underflow` for NumPy's float64, which JAX would round before that could see it."""
     if not isinstance(amounts, np.ndarray) or amounts.dtype != np.float64 or dtype == np.float64:
         return amounts

@@ -4,13 +4,44 @@ import enum
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, ArrayLike, Int
 
 from jaxdp.backend.arrays import working_dtype
 
 
 class Status(enum.IntEnum):
-    """The codes in `Solution.status`. Stores hold these numbers, so they never change."""
+    """How a computation ended: the codes in `Solution.status`.
+
+    Stores hold these numbers, so they never change. Codes from 20 on mean that the input was bad.
+
+    Attributes:
+        NOT_RUN: A sweep's variant was not solved here.
+        CONVERGED: The error bound meets the tolerance.
+        MAX_STEPS: The step limit came first.
+        PRECISION: Rounding error is larger than the tolerance.
+        OVERFLOW: The values overflowed.
+        UNBOUNDED: The total reward is infinite.
+        UNCERTIFIED: No error bound could be proved at discount 1.
+        MULTICHAIN: The best average reward differs between states.
+        SEVERAL_CLASSES: A policy's long run depends on the first state.
+        ILL_CONDITIONED: A chain mixes too slowly for the tolerance to be proved.
+        NAN_MEASURE: A sweep's `measure` returned NaN.
+        NO_ACTION: A state that is not terminal has no allowed action.
+        INVALID_REWARD: A reward is NaN or +inf, or a terminal value is not finite.
+        INVALID_ROW_SUM: An allowed action's probabilities do not sum to 1.
+        INVALID_PROBABILITY: A probability is negative or not finite.
+        INVALID_SUCCESSOR: A successor is outside the state space.
+        INVALID_POLICY: A policy is not one of this model's.
+        INVALID_ARGUMENT: A solver's argument is out of range.
+        INVALID_DISCOUNT: The discount is out of range.
+        INVALID_PARAMETER: A condition given to `MDP.require` fails.
+        INVALID_FORM: A form's `expect` is not linear, or not in full precision.
+        INVALID_RISK: A risk's `next_values` is not monotone, or changes a constant.
+
+    Example:
+        >>> jaxdp.Status(3).name, jaxdp.Status(3).advice
+        ('OVERFLOW', 'the values overflowed; scale the rewards down')
+    """
 
     NOT_RUN = -1
     CONVERGED = 0
@@ -34,6 +65,7 @@ class Status(enum.IntEnum):
     INVALID_DISCOUNT = 27
     INVALID_PARAMETER = 28
     INVALID_FORM = 29
+    INVALID_RISK = 30
 
     @property
     def advice(self) -> str:
@@ -80,11 +112,23 @@ _ADVICE = {
     "sizes than a traced model was given (see lost_sales_caps)",
     Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
     "full precision, so no bound would hold; it must be a sum of probabilities times values",
+    Status.INVALID_RISK: "the risk's next_values is not monotone in the values, or does not pass "
+    "a constant through, so no bound would hold",
 }
 
 
 class SolveError(RuntimeError):
-    """A computation failed. `result` holds what was finished, where there is anything."""
+    """A computation ended without an answer that meets its tolerance.
+
+    Args:
+        message: The cause and the remedy.
+        status: Becomes the attribute.
+        result: Becomes the attribute.
+
+    Attributes:
+        status: The `Status` that says why, or None.
+        result: What was finished, such as a `Solution` or a sweep's dataset; or None.
+    """
 
     def __init__(self, message: str, status: Status | None = None, result: Any = None) -> None:
         super().__init__(message)
@@ -92,6 +136,6 @@ class SolveError(RuntimeError):
         self.result = result
 
 
-def flag(condition: Any, status: Status, otherwise: Any = Status.CONVERGED) -> Array:
-    """`status` where the condition holds, as an int32 array."""
+def flag(condition: ArrayLike, status: Status, otherwise: ArrayLike = 0) -> Int[Array, "..."]:
+    """`status` where the condition holds, as an int32 array; elsewhere, by default, `CONVERGED`."""
     return jnp.where(condition, jnp.int32(status), jnp.asarray(otherwise, jnp.int32))

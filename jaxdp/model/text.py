@@ -6,17 +6,16 @@ labels are not taken for each other.
 """
 
 import contextvars
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from jax import Array
+from jax import ShapeDtypeStruct
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
 from jaxdp.backend.convert import brief
 from jaxdp.backend.program import Program
+from jaxdp.backend.shapes import Flag, Integer
 from jaxdp.backend.tracing import comparing_text
-from jaxdp.model.labels import Labels
 from jaxdp.model.names import unknown_name
 
 Names = tuple[str, ...]
@@ -25,12 +24,12 @@ Names = tuple[str, ...]
 _COPYING = ("select_n", "convert_element_type", "broadcast_in_dim", "squeeze", "reshape")
 
 #: In the trace that is under way: each position by its mark, with the labels that it is among.
-_marked = contextvars.ContextVar[dict[str, tuple[Array, Names]]]("marked")
+_marked = contextvars.ContextVar[dict[str, tuple[Integer, Names]]]("marked")
 
 
-def trace(function: Callable[..., Any], *examples: Any) -> Program:
+def trace(function: Callable[..., object], *examples: ShapeDtypeStruct) -> Program:
     """`Program.trace`, for a function that calls `among`."""
-    marked: dict[str, tuple[Array, Names]] = {}
+    marked: dict[str, tuple[Integer, Names]] = {}
     token = _marked.set(marked)
     try:
         with comparing_text(_compare):
@@ -51,12 +50,11 @@ def trace(function: Callable[..., Any], *examples: Any) -> Program:
     return program
 
 
-def among(labels: Labels, place: Array) -> Array:
+def among(names: Names, place: Integer) -> Integer:
     """The traced `place`, marked as a position among these text labels."""
-    assert labels.text is not None
     marked = _marked.get()
     mark = f"label {len(marked)}"
-    marked[mark] = checkpoint_name(place, mark), labels.text
+    marked[mark] = checkpoint_name(place, mark), names
     return marked[mark][0]
 
 
@@ -68,7 +66,7 @@ def position(names: Names | None, name: str) -> int:
     return names.index(name)
 
 
-def _compare(traced: Array, name: str) -> Array:
+def _compare(traced: Integer, name: str) -> Flag:
     for place, names in _marked.get().values():
         if place is traced:
             return traced == position(names, name)
@@ -79,11 +77,13 @@ def _compare(traced: Array, name: str) -> Array:
     )
 
 
-def _follow(jaxpr: Any, given: list[set[Names]], labels: dict[str, Names]) -> list[set[Names]]:
+def _follow(
+    jaxpr: core.Jaxpr, given: list[set[Names]], labels: dict[str, Names]
+) -> list[set[Names]]:
     """For each result, the labels among which it is a position, as far as copies show."""
     found = dict(zip(jaxpr.invars, given, strict=True))
 
-    def of(atoms: Any) -> list[set[Names]]:
+    def of(atoms: Iterable[object]) -> list[set[Names]]:
         return [found.get(x, set()) if isinstance(x, core.Var) else set() for x in atoms]
 
     for eqn in jaxpr.eqns:
@@ -104,7 +104,7 @@ def _follow(jaxpr: Any, given: list[set[Names]], labels: dict[str, Names]) -> li
 
 
 def _check_agree(lists: set[Names]) -> None:
-    """Positions can stand for each other unless a name has two of them."""
+    """Raise `ValueError` if a name stands at different positions in these lists."""
     places: dict[str, tuple[int, Names]] = {}
     for names in sorted(lists):
         for place, name in enumerate(names):

@@ -4,85 +4,87 @@ Every model takes this one path, whole or a block at a time, traced or not.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
-from jaxdp.backend.arrays import (
-    cast_floats,
-    in_groups,
-    nan_where,
-    reduce_groups,
-    unit_roundoff,
-    working_dtype,
-    zero_invalid,
-)
+from jaxdp.backend import arrays
+from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
 from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import defensive_copy, is_traced
 from jaxdp.backend.record import Record
+from jaxdp.backend.shapes import AnyArray, ByAction, ByEntry, ByState, Flag, Integer, Scalar
 from jaxdp.backend.tuning import Tuning
 from jaxdp.forms.audit import audit, check_signature, is_foreign
-from jaxdp.forms.base import Form, Rescaled
-from jaxdp.forms.rows import Rows, is_large
+from jaxdp.forms.base import Form
+from jaxdp.forms.rows import is_large
+from jaxdp.forms.wrappers import Rescaled, normalise
 from jaxdp.model.labels import Labels, Space
 from jaxdp.model.pairs import Table
 from jaxdp.model.precision import without_underflow
 from jaxdp.model.status import Status, flag
 
-ROW_TOLERANCE = 1e-5
+#: How far from 1 any row may sum, and how far a long row of few digits may.
+ROW_TOLERANCE, WIDEST_TOLERANCE = 1e-5, 1e-3
+
+#: For each state, or for each pair.
+_Amounts = Float[Array, "... S"]
 
 
 class Raw(NamedTuple):
     """A model's arrays as given: state axis first, values unchecked."""
 
     form: Form
-    rewards: Array
-    allowed: Array | None
-    terminal: Array | None
-    terminal_values: Any
+    rewards: AnyArray
+    allowed: Bool[Array, "S A"] | None
+    terminal: Bool[Array, " S"] | None
+    terminal_values: AnyArray
+    tuning: Tuning
 
 
 class Findings(NamedTuple):
-    """What checking found: each state's `worst` status, `[S]`, and for each pair, `[A, S]`."""
+    """What checking found: each state's worst status, and each pair's status and row sum."""
 
-    worst: Array
-    faults: Array
-    totals: Array
+    worst: Int[Array, " S"]
+    faults: Int[Array, "A S"]
+    totals: ByAction
     #: For rewards that are averages: how much of their terms' magnitude cancelled.
-    cancelled: Array | None
+    cancelled: ByAction | None
 
 
 class Facts(Record):
-    """What the solvers need to know about a whole model. All are scalars."""
+    """What the solvers need to know about a whole model."""
 
     #: A `Status`; 0 if the model is valid.
-    fault: Array
+    fault: Integer
     #: The most products added up in one expectation, in the model's floating-point type.
-    terms: Array
+    terms: Scalar
     #: The largest of `Findings.cancelled`; None if no reward is an average.
-    cancelled: Array | None
+    cancelled: Scalar | None
     #: Whether an episode can end; None if the model has no means to.
-    episodic: Array | None
+    episodic: Flag | None
 
 
-def row_tolerance(terms: Any, *given: Any) -> Any:
+def row_tolerance(terms: ArrayLike, *given: PyTree) -> Scalar:
     """How far from 1 a row may sum, given the precision that it came in."""
     kinds = [jnp.result_type(leaf) for leaf in jax.tree.leaves(given)]
     kinds = [kind for kind in kinds if jnp.issubdtype(kind, jnp.floating)]
     roundoff = max(map(unit_roundoff, [working_dtype(), *kinds]))
-    return jnp.clip(terms * roundoff, ROW_TOLERANCE, 1e-3)
+    return jnp.clip(terms * roundoff, ROW_TOLERANCE, WIDEST_TOLERANCE)
 
 
 def prepare(raw: Raw) -> tuple[Table, Facts]:
     """Check and normalise a whole model. A large one is not copied again unless it must be."""
-    form = raw.form
     # Inside `jit` even a constant is traced.
-    if isinstance(form, Rows) and is_large(form) and not is_traced((raw, jnp.zeros(()))):
-        raw = raw._replace(form=jax.tree.map(defensive_copy, form))
-        if form.probabilities.dtype == working_dtype():
+    if is_large(raw.form, raw.tuning) and not is_traced((raw, jnp.zeros(()))):
+        needs_no_cast = any(x.dtype == working_dtype() for x in jax.tree.leaves(raw.form))
+        raw = raw._replace(form=raw.tuning.applied_to(jax.tree.map(defensive_copy, raw.form)))
+        if needs_no_cast:
             table, facts, clean = _prepare_in_place(raw)
             if clean:
                 return table._with(form=table.form._with(form=raw.form)), facts
@@ -93,19 +95,18 @@ def prepare(raw: Raw) -> tuple[Table, Facts]:
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
     table, findings = tabulate(raw, raw.form.shape[0])
     facts = summarise(table, findings)
-    if isinstance(raw.form, Rows) and is_large(raw.form):
+    if table.is_large:
         # Models of one shape share a structure, so that they can be stacked or carried in a loop.
         table = table._with(form=Rescaled(table.form, jnp.ones_like(table.rewards.T)))
     return table, facts
 
 
 @bounded_jit
-def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Array]:
+def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Flag]:
     """The table lacks the given rows, which returning would copy. It is valid if they are clean."""
-    assert isinstance(raw.form, Rows)
     table, findings = tabulate(raw, raw.form.shape[0], in_place=True)
     bare = table._with(form=table.form._with(form=None))
-    return bare, summarise(table, findings), raw.form.is_clean(raw.form.shape[0])
+    return bare, summarise(table, findings), raw.form._is_clean(raw.form.shape[0])
 
 
 def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findings]:
@@ -113,8 +114,8 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
 
     `in_place` leaves the probabilities as they are, and keeps a scale for each row.
     """
-    dtype = working_dtype()
-    form = cast_floats(raw.form, dtype)
+    dtype, tuning = working_dtype(), raw.tuning
+    form = tuning.applied_to(arrays.cast_floats(raw.form, dtype))
     if is_foreign(form):
         check_signature(form, dtype)
     rewards = jnp.asarray(raw.rewards, dtype)
@@ -127,9 +128,10 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     forbidding = (rewards == -jnp.inf).all(-1) if by_successor else rewards == -jnp.inf
     used = offered & ~forbidding.T & live[None]
     strays = jnp.transpose(form.strays(count))
-    normalised, totals = form.normalised(used.T, count)
+    normalised, totals = normalise(form, used.T, count)
     form = Rescaled.of(form, totals, used.T) if in_place else normalised
     totals = lax.stop_gradient(totals.T)
+    chex.assert_equal_shape([offered, used, totals])
 
     cancelled = payments = None
     if by_successor:
@@ -147,23 +149,20 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
 
     # Reducing these before they become statuses keeps the pass over the pairs vectorised.
     miss = jnp.where(strays, jnp.inf, jnp.abs(totals - 1))
-    signs = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
-    worst = reduce_groups(
-        (in_groups(signs[0], -np.inf, Tuning.of()), in_groups(signs[1], 0, Tuning.of())),
-        (-np.inf, 0),
-        lambda a, b: tuple(map(lax.max, a, b)),
-        Tuning.of(),
-    )
+    evidence = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
+    least = -np.inf, 0
+    grouped = tuple(arrays.in_groups(*each, tuning) for each in zip(evidence, least, strict=True))
+    worst = arrays.reduce_groups(grouped, least, lambda a, b: tuple(map(lax.max, a, b)), tuning)
     tolerance = row_tolerance(form.terms, raw.form)
 
-    def status(reward: Array, miss: Array) -> Array:
+    def status(reward: _Amounts, miss: _Amounts) -> Int[Array, "... S"]:
         found = flag(reward == -jnp.inf, Status.NO_ACTION)
         found = flag(~(reward < jnp.inf), Status.INVALID_REWARD, found)
         found = flag(miss > tolerance, Status.INVALID_ROW_SUM, found)
         found = flag(jnp.isnan(miss), Status.INVALID_PROBABILITY, found)
         return flag(miss == jnp.inf, Status.INVALID_SUCCESSOR, found)
 
-    findings = Findings(status(*worst), status(*signs), totals, cancelled)
+    findings = Findings(status(*worst), status(*evidence), totals, cancelled)
     if is_foreign(raw.form):
         nonlinear, negative = (used & found.T for found in audit(form, dtype))
         faults = flag(nonlinear, Status.INVALID_FORM, flag(negative, Status.INVALID_PROBABILITY))
@@ -171,19 +170,18 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
             worst=jnp.maximum(findings.worst, faults.max(0)),
             faults=jnp.maximum(findings.faults, faults),
         )
-    rewards = without_underflow(zero_invalid(rewards, rewards < jnp.inf), dtype)
-    return Table(raw.terminal, rewards, form, payments), findings
+    rewards = without_underflow(arrays.zero_invalid(rewards, rewards < jnp.inf), dtype)
+    return Table(raw.terminal, payments, tuning, rewards, form), findings
 
 
-def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
-    """Expected rewards `[S, A]` and their cancellation `[A, S]`. Impossible successors'
-    rewards are ignored, whatever they hold."""
+def _averaged(form: Form, rewards: ByEntry) -> tuple[ByState, ByAction]:
+    """Expected rewards and their cancellation. An impossible successor's reward is ignored."""
     finite = jnp.where(jnp.isfinite(rewards), rewards, 0)
     mean = form.average(finite)
     form, finite = lax.stop_gradient((form, finite))
     gains, losses = form.average(finite.clip(min=0)), form.average((-finite).clip(min=0))
 
-    def possible(kind: Array) -> Array:
+    def possible(kind: Bool[Array, "S A K"]) -> Bool[Array, "S A"]:
         return form.average(kind.astype(rewards.dtype)) > 0
 
     mean = nan_where(mean, possible(~(rewards < jnp.inf)))
@@ -191,12 +189,13 @@ def _averaged(form: Form, rewards: Array) -> tuple[Array, Array]:
     return jnp.where(possible(rewards == -jnp.inf), -jnp.inf, mean), cancelled.T
 
 
-def cancellation(gains: Array, losses: Array, pays: Array) -> Array:
+def cancellation(gains: _Amounts, losses: _Amounts, nonzero: Bool[Array, "..."]) -> _Amounts:
     """How much magnitude an average loses, from the means of its terms of either sign.
 
-    Where it `pays` something and both means underflow, this makes its rounding cover that.
+    Where some term is `nonzero` but both means underflow, the result is large enough for the
+    allowance for rounding to cover the loss.
     """
-    vanished = pays & (gains + losses == 0)
+    vanished = nonzero & (gains + losses == 0)
     least = jnp.finfo(gains.dtype).tiny / unit_roundoff(gains.dtype)
     return jnp.where(vanished, least, 2 * jnp.minimum(gains, losses))
 

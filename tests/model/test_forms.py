@@ -1,5 +1,6 @@
 """Every form gives the same answer, by every method and criterion."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -9,7 +10,7 @@ from scipy import sparse
 
 import jaxdp
 from jaxdp import MDP, Factored, Sparse
-from jaxdp.model import recomputed
+from jaxdp.backend import tuning
 from tests import forms, oracles
 from tests.helpers import METHODS, assert_certified, thorough_except
 
@@ -19,7 +20,9 @@ every_form = pytest.mark.parametrize("form", forms.FORMS)
 
 @pytest.fixture(autouse=True)
 def uneven_blocks(monkeypatch):
-    monkeypatch.setattr(recomputed, "_block_entries", lambda: 5 * 36)
+    for name in ("CPU", "ACCELERATOR"):
+        small = dataclasses.replace(getattr(tuning, name), block_entries=5 * 36)
+        monkeypatch.setattr(tuning, name, small)
 
 
 _PAIRS = list(itertools.product(forms.FORMS, METHODS))
@@ -124,3 +127,40 @@ def test_one_full_row_does_not_make_a_matrix_dense():
     for _ in range(60):
         exact = np.arange(states) % 2 + 0.5 * (matrix @ exact)
     assert_certified(jaxdp.solve(mdp, METHODS["in_place"]), exact)
+
+
+@pytest.mark.parametrize("form", [form for form in forms.FORMS if form != "recomputed"])
+def test_rows(form):
+    rows = forms.build(form, forms.THETA, 0.9).pairs.form.rows()
+    if form in ("scipy", "factored", "custom"):
+        assert rows is None
+        return
+    tensor = (np.eye(12)[rows.successors] * rows.probabilities[..., None]).sum(2)
+    P, _ = forms.dense_model(forms.THETA)
+    np.testing.assert_allclose(tensor, P * forms.ALLOWED[..., None], atol=1e-15)
+    assert rows.ends is None
+
+
+def test_an_even_matrix_has_rows_and_takes_rewards_like_itself():
+    P = np.array([[[0.5, 0, 0.5]], [[0, 1, 0]], [[0.25, 0.75, 0]]])
+    mdp = MDP(Sparse.from_scipy(sparse.csr_array(P[:, 0]), 1), np.arange(9.0).reshape(3, 1, 3))
+    assert mdp.rewards.ravel().tolist() == [1, 4, 6.75]
+    assert mdp.transitions.rows().successors[:, 0].tolist() == [[0, 2], [1, 0], [0, 1]]
+
+
+def test_a_form_that_lacks_a_member_is_named():
+    class Incomplete(jaxdp.Form):
+        shape = (2, 1)
+
+    with pytest.raises(TypeError, match=r"Incomplete.*expect"):
+        Incomplete()
+
+
+def test_a_field_may_be_named_rows():
+    class Longer(forms.Matrix):
+        rows: jax.Array
+        other: jax.Array
+
+    assert Longer(np.ones(2), 2).rows.tolist() == [1, 1]
+    with pytest.raises(TypeError, match="rows"):
+        forms.Matrix()

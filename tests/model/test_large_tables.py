@@ -24,6 +24,8 @@ def test_rounded_rows_are_normalised_by_their_scales(arrays):
     rounded = P * (1 + 5e-6 * np.sin(np.arange(14)))[:, None]
     mdp = jaxdp.MDP(rounded, R, 0.9)
     assert np.array_equal(mdp.pairs.form.form.probabilities, rounded)
+    rows = mdp.pairs.form.rows()
+    np.testing.assert_allclose(rows.probabilities, P * np.isfinite(R)[..., None], atol=1e-15)
     assert_same_model(mdp, P, R)
 
 

@@ -1,0 +1,36 @@
+"""The sizes and thresholds of building and storing a model that are the same on every device."""
+
+#: Past this many bytes, a JAX array on the host is worth copying with threads, in so many parts.
+LARGE_COPY, COPY_PARTS = 2**22, 4
+#: XLA shares the memory of a NumPy array that starts at a multiple of this many bytes.
+ALIGNMENT = 64
+
+#: This many bytes fit wherever JAX itself does, so the machine's memory is not looked up.
+ALWAYS_FITS = 2**27
+#: A solve holds a few dozen vectors over the states.
+BYTES_PER_STATE = 200
+#: An allowance for what a `step` function holds while it computes one outcome.
+BYTES_PER_OUTCOME = 100
+#: An allowance for an entry of a SciPy matrix: its index and probability, and a copy of both.
+BYTES_PER_NONZERO = 24
+#: By default a function's table takes at most this share of the memory, to leave room to solve.
+STORED_SHARE = 1 / 8
+
+#: The rows of a SciPy matrix are all padded to the longest, if that is at most so many times
+#: their mean length. Otherwise the entries past a usual length go to a list, the tail.
+MOST_PADDING = 2
+#: What an entry of the tail costs in an expectation, in entries of the padded rows.
+TAIL_COST = 4
+#: One state's part of the tail is read so many entries at a time, since its length is traced.
+TAIL_STRIDE = 64
+#: A written-out sum is split into this many partial sums, which the processor overlaps.
+PARTIAL_SUMS = 4
+
+#: The most probability that a banded factor may leave out of a row: float32's resolution.
+NEGLIGIBLE = 1e-7
+
+#: Up to this many states, a user's form is probed at each alone, at one expectation apiece. That
+#: finds every negative probability.
+PROBED_ALONE = 256
+#: Beyond, states are probed in this many interleaved groups: a prime, to split a grid's axes.
+PROBE_GROUPS = 61
