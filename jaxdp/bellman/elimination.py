@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from jaxdp.backend.arrays import on_cpu, pick_rows, reduce_together, take
 from jaxdp.bellman.operator import Backup, Bellman
-from jaxdp.forms.rows import is_large, row_width
 from jaxdp.model.pairs import Table
 
 T = TypeVar("T")
@@ -32,7 +31,7 @@ def pays(bellman: Bellman) -> bool:
     if not isinstance(table, Table) or not on_cpu():
         return False
     plain = bellman.temperature is None and bellman.may_rest is None
-    return plain and table.shape[1] >= _LEAST_ACTIONS and is_large(table.form)
+    return plain and table.shape[1] >= _LEAST_ACTIONS and table.is_large
 
 
 class Leaders(NamedTuple):
@@ -78,7 +77,7 @@ class Leaders(NamedTuple):
             return pick_rows(table.form, actions, states), rewards, actions
 
         stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(stale, rows, (*old, self.stored), row_width(table.form))
+        form, rewards, stored = _update(stale, rows, (*old, self.stored), table.row_width)
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
     def backup(self, bellman: Bellman, size: Array, margin: Any = None) -> tuple[Backup, "Leaders"]:
@@ -94,12 +93,13 @@ class Leaders(NamedTuple):
             terminal, form, policy = jax.tree.map(
                 lambda array: take(array, states), (table.terminal, table.form, self.policy)
             )
-            return in_full(Table(terminal, take(table.rewards.T, states).T, form), policy)
+            rewards = take(table.rewards.T, states).T
+            return in_full(table._with(terminal=terminal, rewards=rewards, form=form), policy)
 
         def skipping() -> tuple[Backup, Array]:
             held = bellman.action_values(self.chain, self.values)[0]
             kept = Backup(held, self.policy, jnp.zeros_like(held), None), self.lead
-            return _update(self._doubted, some, kept, table.shape[1] * row_width(table.form))
+            return _update(self._doubted, some, kept, table.shape[1] * table.row_width)
 
         backup, lead = lax.cond(self.skips, skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)

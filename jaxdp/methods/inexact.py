@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxdp.backend.arrays import norm, on_cpu
 from jaxdp.criteria.bounds import Criterion, Discounted
-from jaxdp.forms.rows import is_large
 from jaxdp.methods import linear
 from jaxdp.methods.linear import Effort, Operator
 from jaxdp.methods.loop import Iterate, Method, Rescue
@@ -80,7 +79,7 @@ class InexactPolicyIteration(Method):
 
 def _rows_cost_more_than_backups(pairs: Pairs) -> bool:
     """Copying a policy's rows into fresh memory takes as long as reading them thirty times."""
-    return isinstance(pairs, Table) and is_large(pairs.form) and pairs.shape[1] > 1 and on_cpu()
+    return isinstance(pairs, Table) and pairs.is_large and pairs.shape[1] > 1 and on_cpu()
 
 
 def _racing(at: Iterate) -> Array:
