@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdp
-from jaxdp.forms.ragged import Ragged, Tail
-from jaxdp.forms.rows import LARGE_TABLE
+from jaxdp.backend.tuning import CPU
+from jaxdp.forms.sparse import Ragged
+from jaxdp.forms.tail import Tail
 
 STATES, ACTIONS = 6, 3
 FORMS = ("dense", "sparse", "scipy", "factored", "table", "recomputed", "custom", "eliminating")
@@ -77,14 +78,14 @@ def generate(seed: int, criterion: str) -> Model:
 
 
 class _Matrix(jaxdp.Form):
-    rows: jax.Array
+    tensor: jax.Array
 
     @property
     def shape(self) -> tuple[int, int]:
         return STATES, ACTIONS
 
     def expect(self, values: jax.Array) -> jax.Array:
-        return (self.rows * values[None, None]).sum(-1)
+        return (self.tensor * values[None, None]).sum(-1)
 
 
 class _SeemsLarge(jaxdp.Sparse):
@@ -94,8 +95,8 @@ class _SeemsLarge(jaxdp.Sparse):
         super().__init__(successors, probabilities)
 
     @property
-    def width(self) -> int:
-        return LARGE_TABLE
+    def row_width(self) -> int:
+        return int(CPU.large_table)
 
 
 def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
@@ -124,7 +125,8 @@ def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
         places: Any = np.indices((STATES, ACTIONS, STATES - 2), np.int32).reshape(3, -1)
         starts: Any = np.arange(STATES + 1, dtype=np.int32) * ACTIONS * (STATES - 2)
         tail = Tail(places[0], places[1], places[2] + 2, tensor[..., 2:].ravel(), starts)
-        transitions: Any = Ragged(jaxdp.Sparse(successors[..., :2], tensor[..., :2]), tail)
+        head = jaxdp.Sparse(successors[..., :2], tensor[..., :2])
+        transitions: Any = Ragged(**vars(head), tail=tail)
     elif form == "factored":
         afterstate = np.arange(STATES * ACTIONS).reshape(STATES, ACTIONS)
         transitions = jaxdp.Factored(afterstate, [tensor.reshape(-1, STATES), jnp.ones((1, 1))])
