@@ -39,7 +39,8 @@ class Factored(Form):
     Example:
         >>> wear = [[0.75, 0.25], [0.0, 1.0]]  # a machine that works may break
         >>> form = jaxdp.Factored([[0, 0], [1, 0]], [wear])  # the second action repairs it
-        >>> form.expect(jnp.array([100.0, 0.0])).tolist()
+        >>> mdp = jaxdp.MDP(form, [[10, 5], [0, -5]], 0.9)
+        >>> mdp.transitions.expect(jnp.array([100.0, 0.0])).tolist()
         [[75.0, 75.0], [0.0, 75.0]]
     """
 

@@ -298,4 +298,5 @@ _expect.defjvps(
     None,  # type: ignore[arg-type]
     lambda change, _, to, chances, values, tuning: (change * take(values, to)).sum(-1),
     lambda change, _, to, chances, values, tuning: (chances * take(change, to)).sum(-1),
+    None,  # type: ignore[arg-type]
 )
