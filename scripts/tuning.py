@@ -1,6 +1,6 @@
-"""Measure what each choice in jaxdp/backend/ gains, by switching it off. Run nothing else meanwhile.
+"""Measure what each choice in jaxdp/backend/ gains, by switching it off.
 
-A choice that gains less than a tenth on the work that suits it best should be deleted.
+Run nothing else meanwhile. A choice that gains less than a tenth on all work should be deleted.
 """
 
 import argparse

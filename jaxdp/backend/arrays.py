@@ -25,10 +25,6 @@ HIGHEST = lax.Precision.HIGHEST
 _RUN = 32
 
 
-def on_cpu() -> bool:
-    return Tuning.of().on_host
-
-
 def working_dtype() -> np.dtype:
     """float64 if JAX has 64-bit types enabled, else float32."""
     return jax.dtypes.canonicalize_dtype(np.float64)

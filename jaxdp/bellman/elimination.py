@@ -17,7 +17,6 @@ from jaxdp.backend.arrays import pick_rows, reduce_together, take
 from jaxdp.backend.shapes import Condition, Flag, Integer, Policy, Scalar, StateMask, Values, Vector
 from jaxdp.bellman.operator import Backup, Bellman
 from jaxdp.forms.base import Form
-from jaxdp.forms.rows import is_large, row_width
 from jaxdp.model.pairs import Table
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ def is_worthwhile(bellman: Bellman) -> bool:
     if not isinstance(table, Table) or table.shape[1] < bellman.tuning.eliminate_from:
         return False
     plain = bellman.temperature is None and bellman.may_rest is None and bellman.is_risk_neutral
-    return plain and is_large(table.form)
+    return plain and table.is_large
 
 
 class Leaders(NamedTuple):
@@ -78,9 +77,7 @@ class Leaders(NamedTuple):
             return pick_rows(table.form, actions, states), rewards, actions
 
         stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(
-            bellman, stale, rows, (*old, self.stored), row_width(table.form)
-        )
+        form, rewards, stored = _update(bellman, stale, rows, (*old, self.stored), table.row_width)
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
     def backup(
@@ -106,9 +103,7 @@ class Leaders(NamedTuple):
         def skipping() -> tuple[Backup, Values]:
             held = bellman.action_values(self.chain, self.values)[0]
             kept = Backup(held, self.policy, jnp.zeros_like(held)), self.lead
-            return _update(
-                bellman, self._doubted, some, kept, table.shape[1] * row_width(table.form)
-            )
+            return _update(bellman, self._doubted, some, kept, table.shape[1] * table.row_width)
 
         backup, lead = lax.cond(self.skips(bellman), skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)

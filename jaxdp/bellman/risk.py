@@ -10,7 +10,7 @@ from jaxdp.backend.arrays import unit_roundoff
 from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByState, Flag, MaskByState, Scalar, Values
 from jaxdp.forms.audit import audit
-from jaxdp.forms.base import Form
+from jaxdp.forms.base import Form, Rows
 from jaxdp.model.pairs import Pairs, Table
 
 
@@ -103,6 +103,14 @@ class _Completed(Form):
 
     def expect(self, values: Values) -> ByState:
         return jnp.where(self.unused, values[0], self.form.expect(values))
+
+    def rows(self) -> Rows | None:
+        if (rows := self.form.rows()) is None:
+            return None
+        unused, first = self.unused[..., None], jnp.arange(rows.successors.shape[2]) == 0
+        return Rows(
+            jnp.where(unused, 0, rows.successors), jnp.where(unused, first, rows.probabilities)
+        )
 
     def largest(self, values: Values) -> ByState:
         return jnp.where(self.unused, values[0], self.form.largest(values))

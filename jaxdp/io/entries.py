@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from jaxdp.backend.limits import check_table
 from jaxdp.forms.payments import Payments
-from jaxdp.forms.ragged import Ragged, from_scipy
+from jaxdp.forms.sparse import FromMatrix
 from jaxdp.model import MDP
 
 
@@ -33,9 +33,9 @@ def from_entries(
     rewards = np.where(chances != 0, rewards, 0.0)
     starts = np.searchsorted(pairs, np.arange(states * actions + 1))
 
-    def laid_out(amounts: np.ndarray) -> Ragged:
+    def laid_out(amounts: np.ndarray) -> FromMatrix:
         matrix = sparse.csr_array((amounts, successors, starts), (states * actions, states))
-        return from_scipy(matrix, actions)
+        return FromMatrix.from_scipy(matrix, actions)
 
     # In extended precision, so that large rewards which cancel leave no trace in the mean.
     totals, earned = np.zeros((2, states * actions), np.longdouble)

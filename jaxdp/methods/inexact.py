@@ -8,7 +8,6 @@ from jax import lax
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Flag, Integer, LinearMap, Scalar, Values
-from jaxdp.forms.rows import is_large
 from jaxdp.methods import linear
 from jaxdp.methods.base import Method, Rescue
 from jaxdp.methods.iterate import Iterate
@@ -89,7 +88,7 @@ def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Atte
             return _in_float32_while_it_works(bellman, last, aim)
         return _in_full_precision(bellman, last, aim)
 
-    must_copy_rows = is_large(table.form) and table.shape[1] > 1 and not equation.finds_runner_up
+    must_copy_rows = table.is_large and table.shape[1] > 1 and not equation.finds_runner_up
     if not (tuning.backups_first and must_copy_rows):
         return evaluate()
     skipped = last.values - last.previous, effort, jnp.int32(0)

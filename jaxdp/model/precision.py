@@ -1,14 +1,18 @@
 """The floating-point type of a model, and what that type cannot hold."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jaxdp.backend.arrays import cast_floats, working_dtype
+from jaxdp.backend.shapes import AnyArray
+from jaxdp.backend.tuning import default_platform
 
 T = TypeVar("T")
 
@@ -23,7 +27,7 @@ BUILT_IN_FLOAT32 = (
 
 def check_backend() -> None:
     """Raise `ValueError` if float64 is asked of a backend that does not truly have it."""
-    if working_dtype() == np.float64 and (name := jax.default_backend()) not in _TRUE_FLOAT64:
+    if working_dtype() == np.float64 and (name := default_platform()) not in _TRUE_FLOAT64:
         raise ValueError(
             f"the backend {name!r} has no true float64, so no bound would hold; compute in "
             "float32 (in a sweep, precision='float32'), or set JAX_PLATFORMS=cpu"
@@ -31,7 +35,7 @@ def check_backend() -> None:
 
 
 def check_usable(dtype: np.dtype) -> None:
-    """A model of this type is about to be solved. One in float32 always can be, in float32."""
+    """Before a solve: refuse a float64 model if JAX is in float32, and warn of the reverse."""
     if dtype == working_dtype():
         return
     if dtype == np.float64:
@@ -48,7 +52,7 @@ def narrowed(tree: T) -> T:
     return cast_floats(jax.tree.map(lambda x: before_narrowing(x, np.float32), host), np.float32)
 
 
-def without_underflow(amounts: Any, dtype: Any) -> Array:
+def without_underflow(amounts: AnyArray, dtype: DTypeLike) -> Float[Array, "..."]:
     """The amounts in this type. Any that would count as 0, and are not, become the least normal
     number of their sign. The error bounds allow for that, but take a true 0 as exact."""
     least = jnp.finfo(dtype).tiny
@@ -60,7 +64,7 @@ def without_underflow(amounts: Any, dtype: Any) -> Array:
     return amounts + jnp.where(subnormal, jnp.where(bits < 0, -least, least), 0)
 
 
-def before_narrowing(amounts: Any, dtype: Any) -> Any:
+def before_narrowing(amounts: AnyArray, dtype: DTypeLike) -> AnyArray:
     """`without_underflow` for NumPy's float64, which JAX would round before that could see it."""
     if not isinstance(amounts, np.ndarray) or amounts.dtype != np.float64 or dtype == np.float64:
         return amounts

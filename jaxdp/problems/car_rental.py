@@ -17,7 +17,7 @@ from jaxdp.backend.convert import is_traced, whole
 from jaxdp.backend.limits import check_count, check_table
 from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByState, Number, Numbers, Scalar, Vector
-from jaxdp.backend.thresholds import STORED_TABLE_LIMIT
+from jaxdp.backend.storage import STORED_TABLE_LIMIT
 from jaxdp.model import MDP, Factored, static
 from jaxdp.model.labels import Labels
 from jaxdp.problems.distributions import Counts, histogram, poisson
