@@ -10,10 +10,7 @@ from jaxdp.backend import shutdown as _shutdown
 from jaxdp.batch.sweep import sweep
 from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
-from jaxdp.methods.policy_iteration import (
-    ModifiedPolicyIteration,
-    PolicyIteration,
-)
+from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxdp.methods.value_iteration import ValueIteration
 from jaxdp.model import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solver.actions import action_probabilities, optimal_actions, q_values

@@ -138,7 +138,7 @@ def descend(
     optimizer: Optimizer,
     is_first: Flag,
     steps_before: Integer,
-    max_steps: Integer | None,
+    max_steps: int | Integer | None,
     target: Scalar,
     has_returned: Callable[[Point], Flag],
 ) -> Descent:

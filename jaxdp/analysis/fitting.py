@@ -12,10 +12,10 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from jaxdp.analysis.descent import Objective, Optimizer, Point, descend, size_of
+from jaxdp.backend import bounded_jit
 from jaxdp.backend import fit_budgets as budgets
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.batching import select
-from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import Condition, Flag, Integer, Number, Scalar, Vector
 from jaxdp.solver import arguments
@@ -113,7 +113,11 @@ def fit(
 
 @functools.partial(bounded_jit, static_argnames="optimizer")
 def _fit(
-    loss: Program, params: PyTree, tol: Number, max_steps: Integer | None, optimizer: Optimizer
+    loss: Program,
+    params: PyTree,
+    tol: Number,
+    max_steps: int | Integer | None,
+    optimizer: Optimizer,
 ) -> Fit:
     """Descend from the start; then from either side of the end, until neither leads lower.
 

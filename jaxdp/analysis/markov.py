@@ -5,14 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
 from jaxdp.bellman.reachability import class_anchors, spread_from
-from jaxdp.model.pairs import Pairs
+from jaxdp.model import Pairs
 
 
 class Classes(NamedTuple):

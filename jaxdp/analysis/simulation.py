@@ -11,14 +11,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxdp.analysis.start import Start, as_start
+from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.arrays import nan_where, take
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_memory
 from jaxdp.backend.shapes import ByAction, Flag, Integer, Numbers, Policy
 from jaxdp.forms.base import draw
-from jaxdp.model.mdp import MDP
-from jaxdp.model.status import Status, flag
+from jaxdp.model import MDP, Status, flag
 from jaxdp.solver import arguments
 from jaxdp.solver.solution import Solution, raise_on_failure
 

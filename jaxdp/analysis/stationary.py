@@ -13,11 +13,9 @@ from jaxdp.analysis.averages import Amount, find_average
 from jaxdp.analysis.markov import MarkovChain
 from jaxdp.analysis.shares import Error, find_shares
 from jaxdp.analysis.start import Start, as_start
-from jaxdp.backend import budgets
+from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import nan_where
 from jaxdp.backend.batching import one_by_one
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import is_traced
 from jaxdp.backend.shapes import (
     AnyArray,
     ByAction,
@@ -31,10 +29,8 @@ from jaxdp.backend.shapes import (
     Values,
 )
 from jaxdp.methods.implicit import root, solve_system
-from jaxdp.model.mdp import MDP
-from jaxdp.model.pairs import Pairs
+from jaxdp.model import MDP, Pairs, Status, flag
 from jaxdp.model.policy import metric_under, policy_array
-from jaxdp.model.status import Status, flag
 from jaxdp.solver import arguments
 from jaxdp.solver.derivatives import differentiate_as
 from jaxdp.solver.solution import PolicyLike, raise_on_failure

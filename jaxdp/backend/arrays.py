@@ -1,7 +1,7 @@
 """Array operations shared by the forms and the solvers, written the way XLA runs fastest."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, Int, PyTree, Shaped
+from jaxtyping import Bool, PyTree, Shaped
 
-from jaxdp.backend.shapes import AnyArray, Condition, Policy, Scalar, Vector
+from jaxdp.backend.shapes import AnyArray, Condition, Floats, Indices, Policy, Scalar, T, Vector
 from jaxdp.backend.tuning import Tuning
 
-T = TypeVar("T")
-Floats: TypeAlias = Float[Array, "*shape"]
 #: A table `[A, S]` whose actions are split into groups.
 Grouped: TypeAlias = Shaped[Array, "groups actions S"]
 
@@ -73,7 +71,7 @@ def pick(table: Shaped[Array, "A S"], actions: Policy) -> Shaped[Array, " S"]:
     return take(table.reshape(-1), actions * count + jnp.arange(count, dtype=actions.dtype))
 
 
-def pick_rows(tree: T, actions: Int[Array, " n"], states: Int[Array, " n"] | None = None) -> T:
+def pick_rows(tree: T, actions: Indices, states: Indices | None = None) -> T:
     """`x[states, actions][:, None]` for each array `x[S, A, ...]`; by default of all states."""
     if states is None:
         states = jnp.arange(len(actions), dtype=actions.dtype)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,8 @@ from jax import lax
 from jaxtyping import PyTree
 
 from jaxdp.backend.arrays import take
-from jaxdp.backend.shapes import AnyArray, Condition, Flag
+from jaxdp.backend.shapes import AnyArray, Condition, Flag, T
 from jaxdp.backend.tuning import Tuning
-
-T = TypeVar("T")
 
 
 def one_by_one(tuning: Tuning, function: Callable[..., T], *arguments: PyTree) -> T:

@@ -2,7 +2,7 @@
 
 import reprlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,10 @@ from jaxtyping import Array, PyTree, Shaped
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.machine import core_count
-from jaxdp.backend.shapes import AnyArray
+from jaxdp.backend.shapes import AnyArray, T
 from jaxdp.backend.spelling import spelled
 from jaxdp.backend.storage import ALIGNMENT, COPY_PARTS, LARGE_COPY
 from jaxdp.backend.tuning import Tuning
-
-T = TypeVar("T")
 
 #: These are never traced, and much faster to test for than JAX's types.
 _PLAIN = (float, int, np.ndarray, np.generic, type(None))

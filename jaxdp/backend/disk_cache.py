@@ -8,12 +8,13 @@ import contextlib
 import os
 import re
 import threading
-import uuid
 import zlib
 from pathlib import Path
 
 import jax
 from jax._src import compilation_cache
+
+from jaxdp.backend.drafts import draft_of
 
 DEFAULT_SIZE_LIMIT = 500_000_000
 
@@ -106,15 +107,11 @@ class DiskCache:
         content, entry = _checksum(key, value) + value, self._entry(key)
         if len(content) > self._size_limit:
             return
-        draft = entry.with_name(f"{entry.name}.{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):
             self._path.mkdir(parents=True, exist_ok=True)
             self._make_room(len(content))
-            try:
+            with draft_of(entry, durable=False) as draft:
                 draft.write_bytes(content)
-                draft.replace(entry)
-            finally:
-                draft.unlink(missing_ok=True)
 
     def _entry(self, key: str) -> Path:
         return self._path / f"{key}.jaxdp"

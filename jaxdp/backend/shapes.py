@@ -5,12 +5,13 @@ own shape, which users see; inside the package the states lie along one flat axi
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
-from jax import Array
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
+
+T = TypeVar("T")
 
 Scalar: TypeAlias = Float[Array, ""]
 #: An index, a count or a `Status` code.
@@ -37,6 +38,10 @@ ByEntry: TypeAlias = Float[Array, "S A K"]
 
 #: Any one-dimensional array of floats.
 Vector: TypeAlias = Float[Array, "n"]
+#: Some states, actions or events.
+Indices: TypeAlias = Int[Array, "n"]
+#: Floats of any one shape.
+Floats: TypeAlias = Float[Array, "*shape"]
 #: An array of any shape and type, on a device or on the host.
 AnyArray: TypeAlias = Shaped[Array, "..."] | np.ndarray
 #: One number, which may be traced.

@@ -15,6 +15,8 @@ from typing import Any
 from zarr.core.buffer import Buffer
 from zarr.storage import LocalStore
 
+from jaxdp.backend.drafts import draft_of
+
 
 def sync_folder(folder: Path) -> None:
     """Make its list of files durable, on systems that can."""
@@ -45,15 +47,8 @@ def write_file(root: Path, key: str, content: bytes | memoryview) -> None:
 
 
 def _replace(path: Path, content: bytes | memoryview) -> None:
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with draft_of(path, ".partial") as draft:
+        draft.write_bytes(content)
 
 
 def create_folder(path: Path, files: dict[str, bytes]) -> None:

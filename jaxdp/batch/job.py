@@ -9,16 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Shaped
 
+from jaxdp.backend import is_traced, spelled
 from jaxdp.backend.arrays import working_dtype
-from jaxdp.backend.convert import is_traced
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import AnyArray, Numbers
-from jaxdp.backend.spelling import spelled
 from jaxdp.batch.keywords import Keywords, declared_static
 from jaxdp.batch.plan import Column, Plan
-from jaxdp.model.mdp import MDP
+from jaxdp.model import MDP, Status, flag
 from jaxdp.model.names import defaults_of, split_key
-from jaxdp.model.status import Status, flag
 from jaxdp.solver.solution import Solution
 
 KEEPABLE = ("value", "action", "policy")
@@ -93,7 +91,7 @@ class Job:
 
     def results_of(self, mdp: MDP, solution: Solution, keywords: Keywords) -> Traced:
         """What is kept of a solution, its measures, and its status."""
-        action = solution.policy if solution.action_names else solution.action
+        action = solution.policy if solution.action_names else jnp.asarray(solution.action)
         kept = {"value": solution.values, "action": action, "policy": solution.policy}
         measures, status = self._measures(mdp, solution, keywords), solution.status
         for amount in measures.values():

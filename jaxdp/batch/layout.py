@@ -11,7 +11,7 @@ import xarray as xr
 
 from jaxdp.batch.job import Job
 from jaxdp.batch.plan import Arrays, Plan, Rows
-from jaxdp.model.status import Status
+from jaxdp.model import Status
 
 NO_ACTION = np.iinfo(np.int32).min
 

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int, Shaped
 
-from jaxdp.backend.convert import brief
-from jaxdp.backend.limits import check_count
+from jaxdp.backend import brief, check_count
 from jaxdp.batch.keywords import Keywords, check_keys, declared_static, derived_sizes, keywords_for
-from jaxdp.model.mdp import MDP
+from jaxdp.model import MDP
 from jaxdp.model.names import split_key
 
 #: Variants' numbers, in increasing order. They count through the sweep's dimensions in C order.

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxdp.backend.limits import check_memory
+from jaxdp.backend import check_memory
 from jaxdp.batch.engine import Engine
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk, Plan, Statuses
+from jaxdp.model import FIRST_INVALID, SolveError, Status
 from jaxdp.model.names import defaults_of
-from jaxdp.model.status import FIRST_INVALID, SolveError, Status
 
 #: How many failed variants an error explains.
 _ROWS_NAMED = 5

@@ -27,7 +27,7 @@ from jaxdp.batch.job import RESERVED, Recipe
 from jaxdp.batch.plan import Arrays, Chunk
 from jaxdp.batch.provenance import program_identity, provenance_of
 from jaxdp.batch.verification import Contradiction, Verifier
-from jaxdp.model.status import Status
+from jaxdp.model import Status
 
 #: The results that tell a reader that the others are there, in the order of writing.
 _MARKERS = ("converged", "status")

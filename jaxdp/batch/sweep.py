@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxdp.backend.shapes import Numbers
-from jaxdp.model.mdp import MDP
+from jaxdp.model import MDP
 from jaxdp.model.names import unknown_name
 from jaxdp.solver.solution import Solution
 from jaxdp.solver.solve import solve as solve_mdp

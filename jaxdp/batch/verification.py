@@ -18,9 +18,8 @@ from jaxdp.backend.shapes import Condition
 from jaxdp.batch.engine import Engine
 from jaxdp.batch.job import Job, Traced
 from jaxdp.batch.plan import Arrays, Chunk, Rows
-from jaxdp.bellman.operator import Bellman
-from jaxdp.model.mdp import MDP
-from jaxdp.model.status import Status
+from jaxdp.bellman import Bellman
+from jaxdp.model import MDP, Status
 from jaxdp.solver.solution import Solution
 
 #: Bounds within this factor of each other count as the same accuracy.

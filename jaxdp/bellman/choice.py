@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdp.backend import Tuning
 from jaxdp.backend.arrays import in_groups, pick, reduce_groups
 from jaxdp.backend.shapes import ByAction, Policy, Scalar, Values
-from jaxdp.backend.tuning import Tuning
 
 
 class Greedy(NamedTuple):

@@ -6,21 +6,17 @@ backup. The chosen rows are kept side by side, which also serves policy evaluati
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Int
+from jax import lax
 
 from jaxdp.backend.arrays import pick_rows, reduce_together, take
-from jaxdp.backend.shapes import Condition, Flag, Integer, Policy, Scalar, StateMask, Values, Vector
+from jaxdp.backend.shapes import Flag, Indices, Integer, Policy, Scalar, StateMask, T, Values
 from jaxdp.bellman.operator import Backup, Bellman
 from jaxdp.forms.base import Form
-from jaxdp.model.pairs import Table
-
-T = TypeVar("T")
-Indices: TypeAlias = Int[Array, " n"]
+from jaxdp.model import Table
 
 
 def is_worthwhile(bellman: Bellman) -> bool:
@@ -68,16 +64,18 @@ class Leaders(NamedTuple):
         most = int(bellman.tuning.most_in_doubt * self.lead.size)
         return self._doubted.sum(dtype=jnp.int32) <= most
 
-    def caught_up(self, bellman: Bellman, needed: Condition = True) -> "Leaders":
+    def caught_up(self, bellman: Bellman, needed: bool | Flag = True) -> "Leaders":
         table, chain = _table(bellman), self.chain
 
-        def rows(states: Indices) -> tuple[Form, Vector, Indices]:
+        def rows(states: Indices) -> tuple[Form, Values, Indices]:
             actions = take(self.policy, states)
             rewards = take(table.rewards, (actions, states))
             return pick_rows(table.form, actions, states), rewards, actions
 
         stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(bellman, stale, rows, (*old, self.stored), table.row_width)
+        form, rewards, stored = _update(
+            bellman, stale, rows, (*old, self.stored), table.form.row_width
+        )
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
     def backup(
@@ -103,7 +101,9 @@ class Leaders(NamedTuple):
         def skipping() -> tuple[Backup, Values]:
             held = bellman.action_values(self.chain, self.values)[0]
             kept = Backup(held, self.policy, jnp.zeros_like(held)), self.lead
-            return _update(bellman, self._doubted, some, kept, table.shape[1] * table.row_width)
+            return _update(
+                bellman, self._doubted, some, kept, table.shape[1] * table.form.row_width
+            )
 
         backup, lead = lax.cond(self.skips(bellman), skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)

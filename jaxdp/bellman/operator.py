@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdp.backend import Record, Tuning, static
 from jaxdp.backend.arrays import take, unit_roundoff
-from jaxdp.backend.record import Record, static
 from jaxdp.backend.shapes import (
     ByAction,
     Condition,
@@ -19,12 +19,9 @@ from jaxdp.backend.shapes import (
     StateMask,
     Values,
 )
-from jaxdp.backend.tuning import Tuning
 from jaxdp.bellman import choice
 from jaxdp.bellman.risk import Expectation, Risk, table_for_risk
-from jaxdp.model.mdp import MDP
-from jaxdp.model.pairs import Pairs, Table
-from jaxdp.model.validation import Facts
+from jaxdp.model import MDP, Facts, Pairs, Table
 
 #: At discount 1, the policy entry of a state that chooses to earn nothing for ever.
 REST = -1

@@ -11,7 +11,7 @@ from jaxtyping import Int, Shaped
 
 from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, Values
 from jaxdp.bellman.operator import Bellman, Chain
-from jaxdp.model.pairs import Pairs, Table
+from jaxdp.model import Pairs, Table
 
 Marks: TypeAlias = Shaped[Array, " S"]
 _Search: TypeAlias = tuple[Policy, StateMask, Flag]

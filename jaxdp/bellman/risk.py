@@ -6,12 +6,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxdp.backend import Record
 from jaxdp.backend.arrays import unit_roundoff
-from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByState, Flag, MaskByState, Scalar, Values
 from jaxdp.forms.audit import audit
 from jaxdp.forms.base import Form, Rows
-from jaxdp.model.pairs import Pairs, Table
+from jaxdp.model import Pairs, Table
 
 
 class Risk(Record, ABC):

@@ -4,9 +4,10 @@ import atexit
 import contextlib
 import gc
 import inspect
+import itertools
 import logging
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, TypeVar, get_origin
@@ -47,14 +48,8 @@ app = typer.Typer(
 def _notices() -> Iterator[None]:
     """Print what the readers say about a file, each thing once."""
     logger, handler = logging.getLogger("jaxdp"), logging.StreamHandler(sys.stderr)
-    times_said = Counter[str]()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        times_said[record.getMessage()] += 1
-        return times_said[record.getMessage()] == 1
-
-    handler.addFilter(is_new)
-    level = logger.level
+    times_said, level = defaultdict[str, Iterator[int]](itertools.count), logger.level
+    handler.addFilter(lambda record: next(times_said[record.getMessage()]) == 0)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:

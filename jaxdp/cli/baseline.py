@@ -5,8 +5,7 @@ from typing import Annotated
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 from typer import Option
 
 import jaxdp

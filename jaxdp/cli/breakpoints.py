@@ -10,7 +10,7 @@ from typer import Option
 
 import jaxdp
 from jaxdp import MDP, Solution, SolveError, Status
-from jaxdp.backend.limits import check_memory
+from jaxdp.backend import check_memory
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.cli import outputs
 from jaxdp.cli.baseline import objective

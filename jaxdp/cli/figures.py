@@ -10,16 +10,15 @@ import numpy as np
 import xarray as xr
 
 from jaxdp import MDP, Solution
-from jaxdp.backend.convert import is_traced
+from jaxdp.backend import is_traced
 from jaxdp.backend.shapes import AnyArray, Condition
 from jaxdp.batch.job import Job
+from jaxdp.batch.keywords import Keywords
 from jaxdp.batch.plan import Plan
 from jaxdp.cli.baseline import GivenPolicy, baseline_losses, long_run_averages, objective
 from jaxdp.cli.question import Question
 from jaxdp.cli.wording import State, named_state
 from jaxdp.solver.solution import first_step
-
-_Keywords = dict[str, object]
 
 #: The search for a sample tries this many sizes of model, and this many scenarios. Where all have
 #: one size, it gives up after `_MOST_MISFITS` failures.
@@ -46,7 +45,7 @@ class Figures:
         #: Whether `baseline_loss` is the worst state's, and not the start's.
         self.loss_is_worst = False
 
-    def _find_sample(self, plan: Plan) -> _Keywords:
+    def _find_sample(self, plan: Plan) -> Keywords:
         """The keywords of a scenario that is valid, and that the start and the baseline fit."""
         errors: list[tuple[bool, int, ValueError]] = []
         spread = range(0, plan.size, math.ceil(plan.size / _SAMPLES))
@@ -77,7 +76,7 @@ class Figures:
         return tuple(map(min, zip(*starts, strict=False))) or None
 
     def _read_labels(
-        self, mdp: MDP, keywords: _Keywords
+        self, mdp: MDP, keywords: Keywords
     ) -> tuple[State, GivenPolicy | None, Condition]:
         """The start, the baseline, and whether `mdp` has the labels that they were read against."""
         question = self._question
@@ -95,7 +94,7 @@ class Figures:
         same = [jnp.allclose(x, y, rtol=1e-6, atol=0) for x, y in zip(*labels, strict=True)]
         return start, policy, jnp.array(same).all()
 
-    def __call__(self, mdp: MDP, solution: Solution, keywords: _Keywords) -> dict[str, AnyArray]:
+    def __call__(self, mdp: MDP, solution: Solution, keywords: Keywords) -> dict[str, AnyArray]:
         question = self._question
         start, policy, fits = self._read_labels(mdp, keywords)
         self._start, self._labels_are_traced = start, is_traced(mdp.space)

@@ -3,7 +3,6 @@
 import decimal
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -124,5 +123,5 @@ def rounded_up(bound: float) -> str:
         return f"{float(+decimal.Decimal(bound)):.1e}"
 
 
-def in_one_line(message: Any) -> str:
+def in_one_line(message: object) -> str:
     return " ".join(str(message).split())

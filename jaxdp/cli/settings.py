@@ -4,14 +4,14 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
 from typer import Option
 
 import jaxdp
-from jaxdp.backend.shapes import Numbers
+from jaxdp.backend.shapes import Numbers, T
 from jaxdp.batch.keywords import declared_static
 from jaxdp.cli.catalogue import Builder, FileOptions, names_a_table
 from jaxdp.io import cells, read_histograms
@@ -19,7 +19,6 @@ from jaxdp.io.histograms import as_parameter
 from jaxdp.io.scenarios import default_for
 from jaxdp.model.names import defaults_of, find_name, split_key, unknown_name
 
-T = TypeVar("T")
 #: The values that a swept parameter takes.
 Points = list[object] | np.ndarray
 

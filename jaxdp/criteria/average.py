@@ -5,16 +5,12 @@ import jax.numpy as jnp
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm, pick
 from jaxdp.backend.shapes import Flag, Integer, Policy, StateMask, Values
-from jaxdp.bellman.operator import Bellman, Chain
+from jaxdp.bellman import Bellman, Chain, Residual
 from jaxdp.bellman.reachability import settle
-from jaxdp.bellman.residual import Residual
 from jaxdp.criteria.base import Answer, Criterion, Results, optimality_root
-from jaxdp.methods.base import Method
+from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
 from jaxdp.methods.iterate import Iterate, Progress
-from jaxdp.methods.loop import fixed_point
-from jaxdp.methods.stopping import Bound, Request, StoppingRule
-from jaxdp.model.pairs import Table
-from jaxdp.model.status import Status, flag
+from jaxdp.model import Status, Table, flag
 
 
 class Average(Criterion):

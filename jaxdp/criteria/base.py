@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxdp.backend import Record
 from jaxdp.backend.batching import one_by_one
-from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByAction, Condition, Integer, Scalar, StateMask, Values
-from jaxdp.bellman.operator import Bellman
-from jaxdp.methods.base import Method
+from jaxdp.bellman import Bellman
+from jaxdp.methods import Iterate, Method, Request
 from jaxdp.methods.implicit import root
-from jaxdp.methods.iterate import Iterate
-from jaxdp.methods.stopping import Request
 
 
 class Results(NamedTuple):

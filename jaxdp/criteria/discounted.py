@@ -4,13 +4,10 @@ import jax.numpy as jnp
 
 from jaxdp.backend import budgets
 from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask
-from jaxdp.bellman.operator import Bellman
-from jaxdp.bellman.residual import Residual
+from jaxdp.bellman import Bellman, Residual
 from jaxdp.criteria.base import Answer, Criterion, Results, optimality_root
-from jaxdp.methods.base import Method
-from jaxdp.methods.loop import fixed_point
-from jaxdp.methods.stopping import Bound, Request, StoppingRule
-from jaxdp.model.status import Status, flag
+from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
+from jaxdp.model import Status, flag
 
 
 class Discounted(Criterion):

@@ -7,10 +7,10 @@ from jax import lax
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
-from jaxdp.bellman.operator import Bellman, Chain
+from jaxdp.bellman import Bellman, Chain
 from jaxdp.bellman.reachability import settle
 from jaxdp.methods import linear
-from jaxdp.model.pairs import Table
+from jaxdp.model import Table
 
 
 def _backup_rounding(bellman: Bellman, before: Values, after: Values) -> Scalar:

@@ -8,16 +8,11 @@ from jax import lax
 from jaxdp.backend import budgets
 from jaxdp.backend.batching import select, when
 from jaxdp.backend.shapes import Flag, Integer, Policy, Scalar, StateMask, Values
-from jaxdp.bellman.operator import REST, Backup, Bellman, Chain
+from jaxdp.bellman import REST, Backup, Bellman, Chain
 from jaxdp.bellman.reachability import ends_at_once, lead_to_the_end, spread_from
 from jaxdp.criteria.enclosure import gaining_states, least_progress, residual_bound
-from jaxdp.methods import linear
-from jaxdp.methods.iterate import RUNNING, Evaluation, Iterate
-from jaxdp.methods.operators import Operators
-from jaxdp.methods.policy_iteration import PolicyIteration
-from jaxdp.methods.stopping import Request
-from jaxdp.model.pairs import Table
-from jaxdp.model.status import Status, flag
+from jaxdp.methods import RUNNING, Evaluation, Iterate, Operators, PolicyIteration, Request, linear
+from jaxdp.model import Status, Table, flag
 
 
 class Round(NamedTuple):

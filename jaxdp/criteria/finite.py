@@ -6,16 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxdp.backend import static
 from jaxdp.backend.arrays import norm
-from jaxdp.backend.record import static
 from jaxdp.backend.shapes import ByAction, Integer, Policy, Scalar, Values
-from jaxdp.bellman import elimination
+from jaxdp.bellman import Bellman, elimination
 from jaxdp.bellman.elimination import Leaders
-from jaxdp.bellman.operator import Bellman
 from jaxdp.criteria.base import Answer, Criterion, Results
-from jaxdp.methods.base import Method
-from jaxdp.methods.stopping import Request
-from jaxdp.model.status import Status, flag
+from jaxdp.methods import Method, Request
+from jaxdp.model import Status, flag
 
 
 class _Stage(NamedTuple):

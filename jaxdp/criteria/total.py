@@ -13,18 +13,15 @@ from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.batching import select
 from jaxdp.backend.shapes import Flag, Integer
-from jaxdp.bellman.operator import REST, Backup, Bellman, Chain
+from jaxdp.bellman import REST, Backup, Bellman, Chain, Residual
 from jaxdp.bellman.reachability import free_loops, never_left
-from jaxdp.bellman.residual import Residual
 from jaxdp.criteria.base import Answer, Criterion, Results
 from jaxdp.criteria.discounted import Discounted, discounted_results
 from jaxdp.criteria.enclosure import lower_values, upper_values
 from jaxdp.criteria.ending import Round, iterate_policies
-from jaxdp.methods.base import Method
-from jaxdp.methods.loop import fixed_point
-from jaxdp.methods.stopping import Bound, Request, StoppingRule
+from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
 from jaxdp.methods.value_iteration import ValueIteration
-from jaxdp.model.status import Status, flag
+from jaxdp.model import Status, flag
 
 
 class Total(Criterion):

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, PRNGKeyArray, Shaped
 
+from jaxdp.backend import Record
 from jaxdp.backend.arrays import cast_floats, pick, take, unit_roundoff
-from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Policy, Values
 from jaxdp.forms.payments import Outcome, Payments, Sample
 

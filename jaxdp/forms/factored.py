@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxdp.backend import static
 from jaxdp.backend.arrays import HIGHEST, cast_floats, pick, take
 from jaxdp.backend.convert import as_floats, as_indices
-from jaxdp.backend.record import static
 from jaxdp.backend.shapes import ByState, Integer, MaskByState, Number, Numbers, Policy, Values
 from jaxdp.backend.tuning import CPU, Tuning
 from jaxdp.forms.banded import Banded

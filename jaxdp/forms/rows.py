@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
+from jaxdp.backend import Tuning
 from jaxdp.backend.arrays import nan_where, pick_rows, unit_roundoff, zero_invalid
 from jaxdp.backend.shapes import ByEntry, ByState, Flag, MaskByState, Policy, Vector
-from jaxdp.backend.tuning import Tuning
 from jaxdp.forms.base import Form, check_successor_shape
 
 #: Values, with an axis for each factor of a `Factored`.

@@ -169,10 +169,6 @@ class FromMatrix(Sparse):
         check_successor_shape(amounts, (*self.shape, self.shape[0]))
         return Payments(jnp.take_along_axis(amounts, self.successors, -1))
 
-    def outcome(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Outcome:
-        # The key's other half is for a tail.
-        return super().outcome(jax.random.split(key)[0], state, action)
-
 
 class Ragged(FromMatrix):
     """A matrix whose rows differ widely in length: padded rows, and a tail beyond them."""
@@ -221,11 +217,8 @@ class Ragged(FromMatrix):
 
     def expect_at(self, values: Values, state: Integer) -> AtState:
         def add(total: AtState, places: Indices, chances: Vector) -> AtState:
-            actions, successors = (
-                take(self.tail.actions, places),
-                take(self.tail.successors, places),
-            )
-            return total.at[actions].add(chances * take(values, successors))
+            next_values = take(values, take(self.tail.successors, places))
+            return total.at[take(self.tail.actions, places)].add(chances * next_values)
 
         return self.tail.fold(state, add, super().expect_at(values, state))
 
@@ -243,6 +236,7 @@ class Ragged(FromMatrix):
 
     def outcome(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Outcome:
         """Reservoir sampling: each stride of the tail may replace the entry drawn so far."""
+        key, for_tail = jax.random.split(key)
         in_row, tail = super().outcome(key, state, action), lax.stop_gradient(self.tail)
 
         def offer(drawn: _Drawn, places: Indices, chances: Vector) -> _Drawn:
@@ -253,7 +247,7 @@ class Ragged(FromMatrix):
             return key, jnp.append(places, held)[draw(now, weights)], weights.sum()
 
         weight = lax.stop_gradient(take(self.probabilities, (state, action)).sum())
-        place = tail.fold(state, offer, (jax.random.split(key)[1], jnp.int32(-1), weight))[1]
+        place = tail.fold(state, offer, (for_tail, jnp.int32(-1), weight))[1]
         successor = take(tail.successors, jnp.maximum(place, 0))
         return in_row._replace(
             successor=jnp.where(place < 0, in_row.successor, successor),

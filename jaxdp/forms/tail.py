@@ -2,23 +2,21 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxdp.backend import check_count, check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.convert import as_floats
-from jaxdp.backend.limits import check_count, check_table
-from jaxdp.backend.shapes import Integer, Policy, Vector
+from jaxdp.backend.shapes import Integer, Policy, T, Vector
 from jaxdp.backend.storage import BYTES_PER_NONZERO, MOST_PADDING, TAIL_COST, TAIL_STRIDE
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
-
-T = TypeVar("T")
 
 
 class Tail(NamedTuple):

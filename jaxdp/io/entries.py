@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdp.backend.limits import check_table
+from jaxdp.backend import check_table
 from jaxdp.forms.payments import Payments
 from jaxdp.forms.sparse import FromMatrix
 from jaxdp.model import MDP

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxdp.backend.limits import check_table
+from jaxdp.backend import check_table
 from jaxdp.backend.shapes import Number, Numbers
 from jaxdp.io.entries import from_entries
-from jaxdp.model import MDP, Sparse
-from jaxdp.model.labels import Labels
+from jaxdp.model import MDP, Labels, Sparse
 
 if TYPE_CHECKING:
     from quantecon.markov import DiscreteDP

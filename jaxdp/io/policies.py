@@ -1,6 +1,7 @@
 """A policy in a file: a table with a row for each state, or a matrix."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Int
@@ -11,7 +12,9 @@ from jaxdp.io.headers import Header
 from jaxdp.io.matrices import Matrix
 from jaxdp.io.sheets import DELIMITERS, LEADING_ROWS, Row, read_sheet, write_table
 from jaxdp.model import MDP
-from jaxdp.problems.gridworld import Solved
+
+if TYPE_CHECKING:
+    from jaxdp import Solution
 
 _NO_ACTION = ("", "(terminal)")
 
@@ -21,7 +24,7 @@ def _action_columns(mdp: MDP) -> list[str]:
     return ["action"] if len(shape) == 1 else [f"action_{i + 1}" for i in range(shape[1])]
 
 
-def write_policy(path: Path | str, mdp: MDP, solution: Solved, *, costs: bool = False) -> None:
+def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: bool = False) -> None:
     """Save a solution as a table with a row for each state.
 
     The columns are `step` if the horizon is finite, each state axis, `action` and `value`.

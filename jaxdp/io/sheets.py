@@ -10,12 +10,12 @@ import logging
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from jaxdp.backend.limits import check_memory
+from jaxdp.backend import check_memory
+from jaxdp.backend.drafts import draft_of
 from jaxdp.backend.spelling import option
 from jaxdp.io.cells import Cell
 from jaxdp.io.workbooks import Line, Table, read_cells, sheet_names, write_workbook
@@ -205,16 +205,10 @@ def check_output(path: Path, suffixes: Sequence[str]) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """A draft that takes the place of `path` only once it is complete."""
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
+    with draft_of(path, path.suffix) as draft:
         yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_csv(file: TextIO, columns: Table, delimiter: str = ",") -> None:

@@ -6,8 +6,8 @@ from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm, reduce_together
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Integer, LinearMap, Number, Policy, Scalar, Values
+from jaxdp.bellman import Backup, Chain
 from jaxdp.bellman.elimination import Leaders
-from jaxdp.bellman.operator import Backup, Chain
 from jaxdp.methods.iterate import Evaluation, Iterate
 from jaxdp.methods.operators import Operators
 from jaxdp.methods.stopping import StoppingRule

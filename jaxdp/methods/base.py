@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from jaxtyping import PyTree
 
-from jaxdp.backend.record import Record
+from jaxdp.backend import Record
 from jaxdp.backend.shapes import Flag, Values
 from jaxdp.methods.iterate import Iterate
 from jaxdp.methods.operators import Operators

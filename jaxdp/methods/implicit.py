@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdp.backend import budgets
-from jaxdp.backend.arrays import Floats, unit_roundoff
+from jaxdp.backend import Tuning, budgets
+from jaxdp.backend.arrays import unit_roundoff
 from jaxdp.backend.batching import one_by_one, with_constants
-from jaxdp.backend.shapes import AnyArray, LinearMap, Values
-from jaxdp.backend.tuning import Tuning
+from jaxdp.backend.shapes import AnyArray, Floats, LinearMap, Values
 from jaxdp.methods import linear
 
 #: Inside a `scan`, older JAX forgets a custom rule between two differentiations, which would make

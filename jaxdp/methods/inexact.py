@@ -14,7 +14,7 @@ from jaxdp.methods.iterate import Iterate
 from jaxdp.methods.linear import Effort
 from jaxdp.methods.operators import Operators
 from jaxdp.methods.policy_iteration import ModifiedPolicyIteration
-from jaxdp.model.pairs import Table
+from jaxdp.model import Table
 
 #: A correction to the values, the effort for next time, and the work.
 Attempt: TypeAlias = tuple[Values, Effort, Integer]
@@ -74,12 +74,8 @@ class _Aim(NamedTuple):
 
 def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Attempt:
     """Choose among the ways to do it that the tuning offers."""
-    aim, equation, tuning = (
-        _Aim.after(bellman, last, effort),
-        bellman.equation,
-        bellman.equation.tuning,
-    )
-    table = equation.pairs
+    aim, equation = _Aim.after(bellman, last, effort), bellman.equation
+    table, tuning = equation.pairs, equation.tuning
     if not (bellman.contracts and equation.is_risk_neutral and isinstance(table, Table)):
         return _in_full_precision(bellman, last, aim)
 

@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxdp.backend.record import Record, static
+from jaxdp.backend import Record, static
 from jaxdp.backend.shapes import Integer, Policy, Scalar, Values
-from jaxdp.bellman.operator import Backup
-from jaxdp.bellman.residual import Residual
+from jaxdp.bellman import Backup, Residual
 
 #: The status of a solve that goes on.
 RUNNING = -1

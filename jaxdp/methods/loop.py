@@ -8,8 +8,7 @@ from jaxtyping import PyTree
 
 from jaxdp.backend.batching import narrowing_loop, when
 from jaxdp.backend.shapes import Flag, Integer, Policy, Values
-from jaxdp.bellman import elimination
-from jaxdp.bellman.operator import Bellman
+from jaxdp.bellman import Bellman, elimination
 from jaxdp.methods.accelerated import Centred, Eliminating
 from jaxdp.methods.base import Method, take_step
 from jaxdp.methods.iterate import RUNNING, Iterate

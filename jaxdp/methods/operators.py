@@ -10,8 +10,7 @@ from jaxtyping import PyTree
 
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Integer, LinearMap, Number, Policy, Scalar, Values
-from jaxdp.bellman.operator import Backup, Bellman, Chain
-from jaxdp.bellman.residual import Residual
+from jaxdp.bellman import Backup, Bellman, Chain, Residual
 from jaxdp.methods import linear
 from jaxdp.methods.iterate import Evaluation, Iterate, Progress
 

@@ -10,7 +10,7 @@
 
 from jaxtyping import PyTree
 
-from jaxdp.backend.record import static
+from jaxdp.backend import static
 from jaxdp.methods.base import Method
 from jaxdp.methods.iterate import Iterate
 from jaxdp.methods.operators import Operators

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 
 from jaxdp.backend import budgets
 from jaxdp.backend.shapes import Flag, Integer, Number, Policy, Scalar, Values
-from jaxdp.bellman.operator import Bellman, Chain
-from jaxdp.bellman.residual import Residual
+from jaxdp.bellman import Bellman, Chain, Residual
 from jaxdp.methods.iterate import RUNNING, Iterate, Progress
-from jaxdp.model.status import Status, flag
+from jaxdp.model import Status, flag
 
 
 class Request(NamedTuple):

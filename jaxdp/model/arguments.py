@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxdp.backend import spelled
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.convert import as_array, as_floats, is_traced, snapshot
 from jaxdp.backend.shapes import AnyArray, Numbers
-from jaxdp.backend.spelling import spelled
 from jaxdp.backend.tuning import CPU
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense

@@ -4,18 +4,15 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float, Int
+from jax import lax
 
 from jaxdp.backend.arrays import moving_leaves
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import Integer, Vector
+from jaxdp.backend.shapes import Floats, Indices, Integer, Vector
 
-Indices = Int[Array, " n"]
 #: The successor, the reward and the probability of each event.
 Outcomes = tuple[Indices, Vector, Vector]
 _Arguments = tuple[Program, Integer, Integer]
-_Constants = list[Float[Array, "..."]]
 
 
 def _evaluate(outcome: Program, state: Integer, action: Integer, events: Indices) -> Outcomes:
@@ -37,7 +34,7 @@ def _outcomes_jvp(
     events = jnp.arange(count, dtype=jnp.int32)
     moving, changes, rebuild = moving_leaves(outcome, tangents[0])
 
-    def evaluate(moving: _Constants, events: Indices = events) -> Outcomes:
+    def evaluate(moving: list[Floats], events: Indices = events) -> Outcomes:
         return _evaluate(rebuild(moving), state, action, events)
 
     fixed = lax.stop_gradient(moving)
@@ -49,7 +46,7 @@ def _outcomes_jvp(
         troubled &= ~jnp.isfinite(rewards + slopes)
     substitutes = jnp.where(troubled, chances.argmax().astype(jnp.int32), events)
 
-    def safely(moving: _Constants) -> Outcomes:
+    def safely(moving: list[Floats]) -> Outcomes:
         successors, _, chances = evaluate(moving)
         return successors, jnp.where(troubled, rewards, evaluate(moving, substitutes)[1]), chances
 

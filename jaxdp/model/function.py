@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +11,25 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import PyTree, Shaped
 
+from jaxdp.backend import (
+    Tuning,
+    bounded_jit,
+    brief,
+    check_count,
+    check_memory,
+    check_table,
+    is_traced,
+)
 from jaxdp.backend.arrays import take, working_dtype
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import brief, is_traced
-from jaxdp.backend.limits import check_count, check_memory, check_table
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar
+from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar, T
 from jaxdp.backend.storage import BYTES_PER_OUTCOME, BYTES_PER_STATE
-from jaxdp.backend.tuning import Tuning
 from jaxdp.model import text, validation
 from jaxdp.model.events import outcomes
 from jaxdp.model.labels import Labels, LabelsLike, Space, SpaceLike
 from jaxdp.model.pairs import Pairs
 from jaxdp.model.recomputed import Recomputed, worth_storing
 from jaxdp.model.validation import Facts, Findings
-
-T = TypeVar("T")
 
 #: The actions or the events: a count, labels `[n]` or `[n, k]`, or a dict of axes.
 Choices: TypeAlias = "LabelsLike | Mapping[str, LabelsLike]"

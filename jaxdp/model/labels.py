@@ -11,10 +11,10 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Int, Shaped
 
+from jaxdp.backend import Record, static
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.convert import as_array, brief, is_traced, snapshot
 from jaxdp.backend.limits import MAX_INDEX
-from jaxdp.backend.record import Record, static
 from jaxdp.backend.shapes import AnyArray, Number, Numbers, Values
 from jaxdp.model.precision import without_underflow
 
@@ -30,6 +30,8 @@ class Labels(Record):
     #: A NumPy or JAX array; None if the labels are `fixed`.
     numbers: Any
     fixed: range | tuple[str, ...] | None = static()
+    #: What a label's first number counts. Pictures of a policy then show that number, under this.
+    caption: str = static(default="")
 
     @staticmethod
     def of(labels: LabelsLike, name: str, distinct: bool = True) -> "Labels":

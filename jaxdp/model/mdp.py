@@ -9,13 +9,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Int
 
+from jaxdp.backend import Record, Tuning, bounded_jit, check_table, static
 from jaxdp.backend.arrays import working_dtype
-from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import as_array, is_traced
-from jaxdp.backend.limits import check_table
-from jaxdp.backend.record import Record, static
 from jaxdp.backend.shapes import AnyArray, ByState, Flag, MaskByState, Numbers, StateMask, Values
-from jaxdp.backend.tuning import Tuning
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
 from jaxdp.model import arguments, function, precision, validation

@@ -5,22 +5,28 @@ Here and in the solvers the state axis comes last, so tables are `[A, S]`.
 
 import abc
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
 
+from jaxdp.backend import Record, Tuning
 from jaxdp.backend.arrays import pick, take
-from jaxdp.backend.record import Record
-from jaxdp.backend.shapes import ByAction, Integer, MaskByAction, Number, Policy, StateMask, Values
-from jaxdp.backend.tuning import Tuning
+from jaxdp.backend.shapes import (
+    ByAction,
+    Integer,
+    MaskByAction,
+    Number,
+    Policy,
+    StateMask,
+    T,
+    Values,
+)
 from jaxdp.forms.base import AtState, Form
 from jaxdp.forms.payments import Payments, Transition
 from jaxdp.forms.rows import is_large
 from jaxdp.forms.wrappers import Mixture
-
-T = TypeVar("T")
 
 StatesLast: TypeAlias = Shaped[Array, "... S"]
 
@@ -84,13 +90,8 @@ class Table(Pairs):
         return self.form.shape
 
     @property
-    def row_width(self) -> int:
-        """As `Form.row_width`: 0 unless every array of the form begins with the axes `[S, A]`."""
-        return self.form.row_width
-
-    @property
     def is_large(self) -> bool:
-        """Whether the form has such rows, wide ones, and more of them than the cache holds."""
+        """Whether the form has rows that can be cut out, wide ones, and too many for the cache."""
         return is_large(self.form, self.tuning)
 
     @property

@@ -1,7 +1,6 @@
 """The floating-point type of a model, and what that type cannot hold."""
 
 import warnings
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxdp.backend.arrays import cast_floats, working_dtype
-from jaxdp.backend.shapes import AnyArray
+from jaxdp.backend.shapes import AnyArray, T
 from jaxdp.backend.tuning import default_platform
-
-T = TypeVar("T")
 
 #: Others lack float64, or emulate it with fewer digits than the bounds count on.
 _TRUE_FLOAT64 = ("cpu", "gpu", "cuda", "rocm")

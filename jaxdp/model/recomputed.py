@@ -2,29 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Int, PRNGKeyArray, PyTree, Shaped
+from jaxtyping import PRNGKeyArray, PyTree, Shaped
 
+from jaxdp.backend import Tuning, static
 from jaxdp.backend.arrays import take, working_dtype
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.program import Program
-from jaxdp.backend.record import static
-from jaxdp.backend.shapes import ByAction, Integer, Policy, Values, Vector
+from jaxdp.backend.shapes import ByAction, Indices, Integer, Policy, T, Values, Vector
 from jaxdp.backend.storage import ALWAYS_FITS, STORED_SHARE
-from jaxdp.backend.tuning import Tuning
 from jaxdp.forms.payments import Transition
 from jaxdp.forms.sparse import Sparse
 from jaxdp.model import validation
 from jaxdp.model.events import outcomes
 from jaxdp.model.pairs import Pairs, Table
 from jaxdp.model.validation import Facts, Findings, Raw
-
-T = TypeVar("T")
-States = Int[Array, " block"]
 
 
 def worth_storing(states: int, actions: int, events: int, tuning: Tuning) -> bool:
@@ -55,7 +50,7 @@ class Recomputed(Pairs):
         """Whether a policy takes one action in each state, so that no other is computed."""
         return self.choice is not None and self.choice.ndim == 1
 
-    def table(self, states: States) -> tuple[Table, Findings]:
+    def table(self, states: Indices) -> tuple[Table, Findings]:
         """The rows of some states, checked and normalised."""
         # The function is called only where its result counts. Elsewhere it could give NaN,
         # which masking would hide from the values but not from their gradient.
@@ -81,7 +76,7 @@ class Recomputed(Pairs):
             table = table.mix(self.choice[:, states])
         return table, findings
 
-    def _in_blocks(self, function: Callable[[Integer, States], T], axis: int) -> T:
+    def _in_blocks(self, function: Callable[[Integer, Indices], T], axis: int) -> T:
         """Join `function(start, states)` along `axis`. The last block overlaps the one before."""
         count, actions, events = self.sizes
         width = events if self._is_restricted else actions * events
@@ -112,7 +107,7 @@ class Recomputed(Pairs):
         return lax.fori_loop(0, -(-count // size), step, empty)
 
     def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
-        def block(start: Integer, states: States) -> T:
+        def block(start: Integer, states: Indices) -> T:
             parts = jax.tree.map(
                 lambda x: lax.dynamic_slice_in_dim(x, start, len(states), x.ndim - 1), by_state
             )
@@ -123,7 +118,7 @@ class Recomputed(Pairs):
     def survey(self, store: bool) -> tuple[Pairs, Facts, Integer]:
         """One pass: these pairs, as a table if `store`; their facts; the state most at fault."""
 
-        def block(start: Integer, states: States) -> PyTree:
+        def block(start: Integer, states: Indices) -> PyTree:
             table, findings = self.table(states)
             facts = validation.summarise(table, findings)
             facts = jax.tree.map(lambda fact: jnp.broadcast_to(fact, states.shape), facts)

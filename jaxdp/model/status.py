@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
+from jaxdp.backend import spelled
 from jaxdp.backend.arrays import working_dtype
-from jaxdp.backend.spelling import spelled
 
 
 class Status(enum.IntEnum):

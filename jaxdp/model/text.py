@@ -12,7 +12,7 @@ from jax import ShapeDtypeStruct
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
-from jaxdp.backend.convert import brief
+from jaxdp.backend import brief
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import Flag, Integer
 from jaxdp.backend.tracing import comparing_text

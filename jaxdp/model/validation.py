@@ -13,13 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
-from jaxdp.backend import arrays
+from jaxdp.backend import Record, Tuning, arrays, bounded_jit
 from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
-from jaxdp.backend.compilation import bounded_jit
 from jaxdp.backend.convert import defensive_copy, is_traced
-from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import AnyArray, ByAction, ByEntry, ByState, Flag, Integer, Scalar
-from jaxdp.backend.tuning import Tuning
 from jaxdp.forms.audit import audit, check_signature, is_foreign
 from jaxdp.forms.base import Form
 from jaxdp.forms.rows import is_large

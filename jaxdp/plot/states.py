@@ -13,7 +13,8 @@ from matplotlib.colorizer import Colorizer
 from matplotlib.colors import ListedColormap, Normalize
 from numpy.typing import ArrayLike
 
-from jaxdp.model.mdp import MDP
+from jaxdp.backend.shapes import AnyArray
+from jaxdp.model import MDP
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
 from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale
@@ -47,7 +48,7 @@ def _amounts(mdp: MDP, result: _Result, costs: bool) -> tuple[Float[np.ndarray, 
 
 def _section(
     mdp: MDP, table: np.ndarray, through: _State
-) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
+) -> tuple[np.ndarray, dict[str, AnyArray], str]:
     """A table on the first two state axes, those axes, and a note of where the rest are held."""
     axes, rest = list(mdp.states.items()), tuple(through or [0] * len(mdp.shape))[2:]
     fixed = zip(axes[2:], rest, strict=True)
@@ -83,8 +84,7 @@ def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> 
 
 
 def _action_scale(mdp: MDP) -> ActionScale:
-    """A problem may give its action labels a `caption`, which says what their first number is."""
-    labels, caption = np.asarray(mdp.actions), getattr(mdp.action_labels, "caption", "")
+    labels, caption = np.asarray(mdp.actions), mdp.action_labels.caption
     if caption:
         return ActionScale(caption, labels.reshape(len(labels), -1)[:, 0])
     return ActionScale("action", labels)

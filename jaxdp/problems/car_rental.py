@@ -12,14 +12,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from jaxdp.backend import Record, check_count, check_table, is_traced, whole
 from jaxdp.backend.arrays import HIGHEST, take
-from jaxdp.backend.convert import is_traced, whole
-from jaxdp.backend.limits import check_count, check_table
-from jaxdp.backend.record import Record
 from jaxdp.backend.shapes import ByState, Number, Numbers, Scalar, Vector
 from jaxdp.backend.storage import STORED_TABLE_LIMIT
-from jaxdp.model import MDP, Factored, static
-from jaxdp.model.labels import Labels
+from jaxdp.model import MDP, Factored, Labels, static
 from jaxdp.problems.distributions import Counts, histogram, poisson
 from jaxdp.problems.fleet_moves import Moves, Routes, as_routes, moves
 from jaxdp.problems.parameters import Parameters, one_of, sizes
@@ -148,16 +145,11 @@ def car_rental(
     return parameters.finish(mdp, discount)._with(lazy_metrics=metrics)  # `rates` are copies.
 
 
-class _MoveLabels(Labels):
-    #: What a label's first number counts. Pictures of a policy show that number, under this.
-    caption: str = static()
-
-
 def _move_labels(net: np.ndarray) -> Labels:
     """The actions' labels, from the cars `[A, lots]` that each lot gains."""
     if net.shape[1] == 2:
-        return _MoveLabels(None, range(net[0, 1], net[-1, 1] + 1), "cars moved from lot 1 to lot 2")
-    return _MoveLabels(Labels.of(net, "actions").numbers, None, "cars that lot 1 gains")
+        return Labels(None, range(net[0, 1], net[-1, 1] + 1), "cars moved from lot 1 to lot 2")
+    return Labels(Labels.of(net, "actions").numbers, None, "cars that lot 1 gains")
 
 
 def _per_lot(value: Any, rank: int) -> int | None:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_memory
+from jaxdp.backend import check_memory, whole
 
 Routes = tuple[tuple[int, int], ...]
 

@@ -3,8 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_table
+from jaxdp.backend import check_table, whole
 from jaxdp.backend.shapes import Number, Scalar
 from jaxdp.model import MDP, Sparse
 from jaxdp.problems.parameters import Parameters, sizes

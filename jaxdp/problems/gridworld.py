@@ -1,20 +1,23 @@
 """Gridworlds, with the two from the textbooks."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
+from jaxdp.backend import check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.convert import as_array, brief, is_traced
-from jaxdp.backend.limits import check_table
 from jaxdp.backend.shapes import AnyArray, Number, Numbers, Scalar
 from jaxdp.model import MDP, Sparse
 from jaxdp.problems.parameters import Parameters, sizes
+
+if TYPE_CHECKING:
+    from jaxdp import Solution
 
 #: The actions, in order, as changes of row and column.
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
@@ -23,15 +26,6 @@ ARROWS = "^>v<"
 _Cells: TypeAlias = Iterable[Iterable[Number | None]]
 _Rewards: TypeAlias = Float[Array, "rows columns"]
 _Mask: TypeAlias = Bool[Array, "rows columns"]
-
-
-class Solved(Protocol):
-    """What is read of a `Solution`, which problems and files do not import."""
-
-    @property
-    def policy(self) -> Int[Array, "*space"]: ...
-    @property
-    def values(self) -> Float[Array, "*space"]: ...
 
 
 @sizes("terminals")
@@ -171,7 +165,7 @@ def walls_of(mdp: MDP) -> Bool[np.ndarray, "rows columns"]:
     return np.asarray(mdp.terminal & ~mdp.allowed[:, 1]).reshape(mdp.shape)
 
 
-def arrows(mdp: MDP, policy: Numbers | Solved) -> str:
+def arrows(mdp: MDP, policy: "Numbers | Solution") -> str:
     """Draw a gridworld's policy as text.
 
     Args:

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxdp.backend import check_table, is_traced, whole
 from jaxdp.backend.arrays import HIGHEST
-from jaxdp.backend.convert import is_traced, whole
-from jaxdp.backend.limits import check_table
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
 from jaxdp.problems.distributions import Counts, geometric, poisson

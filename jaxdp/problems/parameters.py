@@ -9,7 +9,7 @@ import numpy as np
 from jaxdp.backend.arrays import working_dtype, zero_invalid
 from jaxdp.backend.convert import as_array, brief, is_traced
 from jaxdp.backend.shapes import Condition, Number, Numbers, Vector
-from jaxdp.model.mdp import MDP
+from jaxdp.model import MDP
 
 F = TypeVar("F", bound=Callable[..., MDP])
 

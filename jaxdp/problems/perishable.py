@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_table
+from jaxdp.backend import check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.problems.distributions import rounded_gamma

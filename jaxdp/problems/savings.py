@@ -8,8 +8,7 @@ import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Float
 
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_table
+from jaxdp.backend import check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
 from jaxdp.problems.parameters import Parameters, sizes

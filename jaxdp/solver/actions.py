@@ -2,15 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxdp.backend import budgets
-from jaxdp.backend.arrays import Floats, nan_where, zero_invalid
-from jaxdp.backend.shapes import Number, Numbers, Scalar
-from jaxdp.bellman.operator import Bellman
-from jaxdp.bellman.risk import Risk
-from jaxdp.model.mdp import MDP
+from jaxdp.backend.arrays import nan_where, zero_invalid
+from jaxdp.backend.shapes import Floats, Number, Numbers, Scalar
+from jaxdp.bellman import Bellman, Risk
+from jaxdp.model import MDP
 from jaxdp.solver import arguments
 from jaxdp.solver.solution import Solution, exponentials
 from jaxdp.solver.solve import solve_average

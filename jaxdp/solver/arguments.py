@@ -6,17 +6,15 @@ A concrete argument that is bad raises `ValueError`; a traced one becomes a stat
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdp.backend import spelled
 from jaxdp.backend.convert import as_array, brief, is_traced, whole
 from jaxdp.backend.limits import MAX_INDEX
 from jaxdp.backend.shapes import Integer, Number, Numbers, Values
-from jaxdp.backend.spelling import spelled
 from jaxdp.bellman.risk import Expectation, Risk
-from jaxdp.methods.base import Method
+from jaxdp.methods import Method, Request
 from jaxdp.methods.inexact import InexactPolicyIteration
-from jaxdp.methods.stopping import Request
-from jaxdp.model.mdp import MDP
+from jaxdp.model import MDP, Status, flag
 from jaxdp.model.precision import check_usable
-from jaxdp.model.status import Status, flag
 from jaxdp.solver.solution import PolicyLike
 
 _DEFAULT_METHOD = InexactPolicyIteration()

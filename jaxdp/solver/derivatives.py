@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
-from jaxdp.backend.arrays import Floats, moving_leaves
-from jaxdp.backend.shapes import Flag
+from jaxdp.backend.arrays import moving_leaves
+from jaxdp.backend.shapes import Flag, Floats, T
 from jaxdp.methods.implicit import SCANS_DROP_RULES, change_only
-
-T = TypeVar("T")
 
 
 def differentiate_as(

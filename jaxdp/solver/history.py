@@ -8,24 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, PyTree, Shaped
 
+from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.arrays import nan_where, norm
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_memory
 from jaxdp.backend.shapes import Integer, Numbers, Policy, Scalar, Values
-from jaxdp.bellman.operator import REST, Bellman
+from jaxdp.bellman import REST, Bellman
 from jaxdp.bellman.reachability import free_loops, lead_to_the_end
 from jaxdp.criteria.base import Criterion
 from jaxdp.criteria.total import Total
+from jaxdp.methods import Evaluation, Iterate, Operators, PolicyIteration, Request
 from jaxdp.methods.base import Method, take_step
 from jaxdp.methods.inexact import InexactPolicyIteration
-from jaxdp.methods.iterate import Evaluation, Iterate
 from jaxdp.methods.loop import State
-from jaxdp.methods.operators import Operators
-from jaxdp.methods.policy_iteration import PolicyIteration
-from jaxdp.methods.stopping import Request
-from jaxdp.model.mdp import MDP
-from jaxdp.model.status import Status, flag
+from jaxdp.model import MDP, Status, flag
 from jaxdp.solver import arguments
 from jaxdp.solver.run import criterion_for_discount, differentiable_answer
 from jaxdp.solver.solution import PolicyLike, Solution, raise_on_failure

@@ -5,19 +5,15 @@ import functools
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import is_traced
+from jaxdp.backend import bounded_jit, is_traced
 from jaxdp.backend.shapes import Number
-from jaxdp.bellman.operator import Bellman
+from jaxdp.bellman import Bellman
 from jaxdp.bellman.risk import Risk, is_sound
 from jaxdp.criteria.base import Answer, Criterion
 from jaxdp.criteria.discounted import Discounted
 from jaxdp.criteria.total import DiscountedOrTotal, Total
-from jaxdp.methods.base import Method
-from jaxdp.methods.stopping import Request
-from jaxdp.model.mdp import MDP
-from jaxdp.model.pairs import Table
-from jaxdp.model.status import FIRST_INVALID, Status, flag
+from jaxdp.methods import Method, Request
+from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
 from jaxdp.solver import arguments
 from jaxdp.solver.derivatives import differentiate_as
 from jaxdp.solver.solution import Solution, finished, publish

@@ -4,18 +4,15 @@ from typing import TypeAlias, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Int, Num
+from jaxtyping import Array, Float, Int, Num
 
-from jaxdp.backend.arrays import Floats, nan_where, working_dtype, zero_invalid
-from jaxdp.backend.convert import is_traced
-from jaxdp.backend.record import Record, static
-from jaxdp.backend.shapes import AnyArray, Flag, Integer, Numbers, Scalar
-from jaxdp.bellman.risk import Risk
+from jaxdp.backend import Record, is_traced, static
+from jaxdp.backend.arrays import nan_where, working_dtype, zero_invalid
+from jaxdp.backend.shapes import AnyArray, Flag, Floats, Integer, Numbers, Scalar
+from jaxdp.bellman import Risk
 from jaxdp.criteria.base import Answer
-from jaxdp.model.mdp import MDP
+from jaxdp.model import FIRST_INVALID, MDP, SolveError, Status
 from jaxdp.model.precision import BUILT_IN_FLOAT32
-from jaxdp.model.status import FIRST_INVALID, SolveError, Status
 
 ArrayT = TypeVar("ArrayT", Array, np.ndarray)
 Numeric: TypeAlias = Num[Array, "..."]

@@ -5,16 +5,14 @@ import functools
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from jaxdp.backend.compilation import bounded_jit
-from jaxdp.backend.convert import whole
-from jaxdp.backend.limits import check_memory
+from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.shapes import Integer, Number, Numbers
-from jaxdp.bellman.risk import Risk
+from jaxdp.bellman import Risk
 from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Answer, Results
 from jaxdp.criteria.finite import FiniteHorizon
-from jaxdp.methods.base import Method
-from jaxdp.model.mdp import MDP
+from jaxdp.methods import Method
+from jaxdp.model import MDP
 from jaxdp.model.policy import Choice
 from jaxdp.solver import arguments
 from jaxdp.solver.run import criterion_for_discount, run
