@@ -14,6 +14,13 @@ MODULES = ["jaxdp", "jaxdp.methods", "jaxdp.risk", "jaxdp.problems", "jaxdp.io",
 LISTS = ("Args", "Attributes", "Raises")
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
 WIDTH = 96
+#: Members that only the package's other files use.
+INTERNAL = {
+    "Iterate": "spending towards",
+    "MDP": "check_single follow for_solving",
+    "Method": "before_any_policy_ends rescue",
+    "Operators": "chain corrected correction_equation evaluate_exactly maximise shifted start",
+}
 
 INTRODUCTION = """\
 # Reference
@@ -47,9 +54,11 @@ def entries(module_name: str) -> Iterator[Entry]:
 
 
 def _members(owner: type) -> Iterator[Entry]:
-    """Those that users may use, which a class lists in `public_members`, or else all it defines."""
-    for name in getattr(owner, "public_members", vars(owner)):
-        member = vars(owner).get(name)
+    """Those that the class adds for users. What it overrides is described under its base."""
+    internal = INTERNAL.get(owner.__name__, "").split()
+    for name, member in vars(owner).items():
+        if name in internal or any(hasattr(base, name) for base in owner.__bases__):
+            continue
         is_property = isinstance(member, property | functools.cached_property)
         if not name.startswith("_") and (is_property or inspect.isroutine(member)):
             member = getattr(owner, name)

@@ -26,6 +26,9 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 # The workers share what they compile, and so does the next run.
 enable_cache(Path(__file__).parents[1] / ".jax_cache")
 
+#: Part of every `jit`'s key, so that no trace made with one tuning serves the other.
+_IS_ACCELERATOR = jax.make_user_context(False)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
@@ -54,6 +57,8 @@ def float32(float64):
 def accelerator_tuning(monkeypatch):
     """The CPU runs the programs that a GPU would."""
     monkeypatch.setattr(tuning, "CPU", tuning.ACCELERATOR)
+    with _IS_ACCELERATOR(True):
+        yield
 
 
 @pytest.fixture

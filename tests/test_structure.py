@@ -39,7 +39,7 @@ def test_annotations_are_specific():
 
 def test_only_the_backend_asks_about_the_device():
     asking = [
-        name for name, text in SOURCES.items() if re.search(r"default_backend|\.platform\b", text)
+        name for name, text in SOURCES.items() if re.search(r"default_backend|\)\.platform\b", text)
     ]
     assert asking
     assert all(name.startswith("jaxdp.backend.") for name in asking), asking

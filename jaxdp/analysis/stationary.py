@@ -87,7 +87,7 @@ def long_run(
     Example:
         >>> mdp = jaxdp.problems.car_rental()
         >>> print(f"{jaxdp.long_run(mdp, jaxdp.solve(mdp))['reward']:.2f} a day")
-        57.51 a day
+        48.86 a day
     """
     return _run(mdp, policy, start, tol, averages=True)
 

@@ -63,6 +63,7 @@ class Method(Record, ABC):
         """
 
     def rescue(self, bellman: Operators) -> Rescue | None:
+        """What to do when the method's own evaluation stalls, if it has a way out."""
         return None
 
     def before_any_policy_ends(self) -> "Method":

@@ -52,8 +52,6 @@ class Iterate(Record):
 
     Attributes:
         previous: `[S]`, the values that were backed up.
-        values: `[S]`, the result of the backup.
-        policy: `[S]`, the actions that are greedy for `previous`.
     """
 
     previous: Values
@@ -67,10 +65,12 @@ class Iterate(Record):
 
     @property
     def values(self) -> Values:
+        """`[S]`, the result of the backup."""
         return self.towards(self.backup.values)
 
     @property
     def policy(self) -> Policy:
+        """`[S]`, the actions that are greedy for `previous`."""
         return self.backup.policy
 
     def towards(self, values: Values) -> Values:

@@ -156,7 +156,7 @@ def _history(
         return (new._with(carried=None), memory), (values, last.policy, status)
 
     start, length = operators.start(values, policy, jnp.inf), steps + (first is None)
-    rows: Sequence[Shaped[Array, ...]] = lax.scan(
+    rows: Sequence[Shaped[Array, "steps ..."]] = lax.scan(
         step, (start, method.init(operators, start)), length=length
     )[1]
     if first is not None:

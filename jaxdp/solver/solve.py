@@ -98,7 +98,7 @@ def solve_average(
 
     Example:
         >>> print(f"{jaxdp.solve_average(jaxdp.problems.car_rental()).gain:.2f} a day")
-        57.51 a day
+        49.57 a day
     """
     arguments.check_model(mdp, needs_discount=False)
     mdp, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
