@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 MODULES = ["jaxdp", "jaxdp.methods", "jaxdp.risk", "jaxdp.problems", "jaxdp.io", "jaxdp.plot"]
-LISTS = ("Args", "Attributes", "Raises")
-SECTION = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
+LISTS = ("Args", "Attributes", "Metrics", "Raises")
+SECTION = re.compile(r"^(Args|Attributes|Metrics|Returns|Raises|Example):\n", re.MULTILINE)
 WIDTH = 96
 #: Members that only the package's other files use.
 INTERNAL = {

@@ -2,7 +2,8 @@
 
 python3 scripts/run.py solve car-rental     any jaxdp command
 python3 scripts/run.py test                 pytest, with any further arguments
-python3 scripts/run.py lowest               the same, at the lower bounds of pyproject.toml
+python3 scripts/run.py quick                the part of it that takes under a minute
+python3 scripts/run.py lowest               the tests, at the lower bounds of pyproject.toml
 python3 scripts/run.py lint                 ruff, mypy and the import layers
 python3 scripts/run.py benchmark            scripts/benchmark.py, with its peers installed
 """
@@ -19,8 +20,17 @@ ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".venv"
 PROGRAMS = HOME / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(PROGRAMS / "python")
-EXTRAS = {"test": "[test]", "lint": "[lint,test]", "benchmark": "[peers]"}
+EXTRAS = {"test": "[test]", "quick": "[test]", "lint": "[lint,test]", "benchmark": "[peers]"}
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
+#: Tests that compile little: the rules on structure, validation, the methods and the readers.
+QUICK = [
+    "tests/test_structure.py",
+    "tests/model/test_validation.py",
+    "tests/model/test_messages.py",
+    "tests/solver/test_solve.py",
+    "tests/io/test_scenarios.py",
+    "tests/io/test_spelling.py",
+]
 
 
 def install(extras: str) -> None:
@@ -62,6 +72,8 @@ def main(task: str = "--help", *rest: str) -> int:
     install(EXTRAS.get(task, ""))
     if task == "test":
         return subprocess.call([PYTHON, *PYTEST, *rest], cwd=ROOT)
+    if task == "quick":
+        return subprocess.call([PYTHON, *PYTEST, *QUICK, *rest], cwd=ROOT)
     if task == "lint":
         checks = [
             ["ruff", "check"],

@@ -42,10 +42,8 @@ class Choice(NamedTuple):
 def solving(build: Callable[[], jaxdp.MDP], solve: Callable[..., object] = jaxdp.solve) -> Work:
     def prepare() -> Callable[[], object]:
         mdp = build()
-        compiled = (
-            jax.jit(lambda model: solve(model._with(discount=mdp.discount))).lower(mdp).compile()
-        )
-        return functools.partial(compiled, mdp)
+        jitted = jax.jit(lambda model: solve(model._with(discount=mdp.discount)))
+        return functools.partial(jitted.lower(mdp).compile(), mdp)
 
     return prepare
 
@@ -70,6 +68,7 @@ WORK: dict[str, Work] = {
     "300 x 300 car rental": solving(lambda: car_rental(299, 10, discount=0.99)),
     "600 x 600 car rental": solving(lambda: car_rental(599, 5, discount=0.98)),
     "300 x 300 grid": solving(lambda: models.slippery_grid(300, 0.999)),
+    "300 x 300 grid at discount 1": solving(lambda: models.slippery_grid(300, 1)),
     "savings": solving(savings),
     "sparse, 100,000 x 5 x 20": solving(lambda: sparse(100_000, 5, 20)),
     "sparse, 60,000 x 6 x 12, 50 steps": solving(
@@ -78,7 +77,6 @@ WORK: dict[str, Work] = {
     "dense, 1,000 x 20": solving(lambda: jaxdp.MDP(*models.random_dense(1000, 20), 0.99)),
     "dense, 2,500 x 2": solving(lambda: jaxdp.MDP(*models.random_dense(2500, 2), 0.99)),
     "building dense, 1,000 x 20": building_dense,
-    "recomputed perishable": solving(lambda: models.plain_perishable(4, store=False)),
 }
 
 CHOICES = [
@@ -97,13 +95,11 @@ CHOICES = [
     Choice("float32_from", NEVER, "sparse, 100,000 x 5 x 20"),
     Choice("banded_from", NEVER, "600 x 600 car rental"),
     Choice("scatter_ties_from", NEVER, "300 x 300 grid"),
-    Choice("block_entries", 2**24, "recomputed perishable"),
     Choice("KRYLOV_PATIENCE", 2**30, "300 x 300 grid", budgets),
     Choice("FAST_FALL", 0, "512 car rentals", budgets),
     Choice("FAST_FALL", 0, "sparse, 100,000 x 5 x 20", budgets),
     Choice("EVEN_COSTS", 0, "300 x 300 grid at discount 1", budgets),
 ]
-WORK["300 x 300 grid at discount 1"] = solving(lambda: models.slippery_grid(300, 1))
 
 
 def times(choice: Choice) -> list[float]:

@@ -3,17 +3,20 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxdp.analysis.markov import Classes, MarkovChain
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
-from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask, Values
+from jaxdp.backend.shapes import Flag, Integer, LinearMap, Number, Scalar, StateMask, Values
 from jaxdp.methods import linear
+from jaxdp.methods.implicit import root, solve_system
 
 #: `linear.solve` for a chain, which may be periodic.
 solve = functools.partial(linear.solve, damping=budgets.CHAIN_DAMPING)
+_solve_patiently = functools.partial(solve, doublings=budgets.LONG_RUN_DOUBLINGS)
 
 
 class Error(NamedTuple):
@@ -83,9 +86,7 @@ def find_shares(chain: MarkovChain, start: Values | None, aim: Number, active: F
     rest = 2 * jnp.where(emptied, weights, 0).sum()
     rest += chain.after_roundings(sum_roundings(chain.size) + 4)
     # No two distributions are further apart than 2.
-    error = Error(
-        *(jnp.fmin(x + y + rest, 2.01) for x, y in zip(unbalanced, misplaced, strict=True))
-    )
+    error = jax.tree.map(lambda x, y: jnp.fmin(x + y + rest, 2.01), unbalanced, misplaced)
     return Shares(chances, error, classes, several, every.peaks(chances))
 
 
@@ -101,14 +102,7 @@ def _balance(chain: MarkovChain, closed: StateMask, guess: Values, residual: Sca
     def operator(shares: Values) -> Values:
         return chain.push(shares) - even * shares.sum()
 
-    return solve(
-        operator,
-        even,
-        guess,
-        relative=residual,
-        measure=_mass,
-        doublings=budgets.LONG_RUN_DOUBLINGS,
-    )[0]
+    return _solve_patiently(operator, even, guess, relative=residual, measure=_mass)[0]
 
 
 def _times_to_anchor(
@@ -121,10 +115,8 @@ def _times_to_anchor(
     """
     at_anchor = classes.totals(jnp.where(anchors, chances, 0))
     pay = jnp.where(anchors & (at_anchor > 0), classes.totals(chances) / at_anchor, 0)
-    even, several = (
-        classes.closed / classes.closed.sum(dtype=chain.dtype),
-        classes.homes().sum() > 1,
-    )
+    even = classes.closed / classes.closed.sum(dtype=chain.dtype)
+    several = classes.homes().sum() > 1
 
     def operator(values: Values) -> Values:
         # Each class has a level of its own; taking it out removes that class's eigenvalue 1.
@@ -132,9 +124,7 @@ def _times_to_anchor(
         return jnp.where(classes.closed, chain.pull(values) - level, 0)
 
     pay = jnp.where(classes.closed & (at_anchor > 0), pay - 1, 0)
-    values = solve(
-        operator, pay, relative=residual / norm(pay), doublings=budgets.LONG_RUN_DOUBLINGS
-    )[0]
+    values = _solve_patiently(operator, pay, relative=residual / norm(pay))[0]
     return (classes.totals(jnp.where(anchors, values, 0)) - values).clip(0)
 
 
@@ -187,3 +177,24 @@ def _class_weights(
     # Scaling the weights to a sum of 1 can double their error.
     error = Error(*(jnp.where(several, 2.01 * x, 0) for x in (unaccounted + rounding, unaccounted)))
     return jnp.where(several, classes.totals(arrived), 1), error
+
+
+def differentiable_shares(chain: MarkovChain, first: Values | None, found: Shares) -> Values:
+    """The shares again, as a function of the chain and of the `first` distribution, if any.
+
+    From a start, they are each class's chance of being entered, times its visits between two
+    returns to its anchor. The chain stopped at the anchors always ends, so no system is singular.
+    """
+    tuning, anchors = chain.pairs.tuning, found.anchors
+    if first is None:
+        return root(tuning, lambda x: chain.push(x) + (1 - x.sum()) / x.size, found.chances)
+
+    def solved(operator: LinearMap, b: Values) -> Values:
+        return solve_system(tuning, lambda x: x - operator(x), b)
+
+    def visits(entries: Values) -> Values:
+        return solved(lambda x: jnp.where(anchors, 0, chain.push(x)), entries)
+
+    return_times = solved(lambda y: chain.pull(jnp.where(anchors, 0, y)), jnp.ones_like(first))
+    entered = first + chain.push(visits(jnp.where(anchors, 0, first)))
+    return visits(jnp.where(anchors, entered / return_times, 0))

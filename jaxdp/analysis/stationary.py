@@ -11,28 +11,16 @@ from jaxtyping import Float, PyTree
 
 from jaxdp.analysis.averages import Amount, find_average
 from jaxdp.analysis.markov import MarkovChain
-from jaxdp.analysis.shares import Error, find_shares
+from jaxdp.analysis.shares import Error, Shares, differentiable_shares, find_shares
 from jaxdp.analysis.start import Start, as_start
 from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import nan_where
 from jaxdp.backend.batching import one_by_one
-from jaxdp.backend.shapes import (
-    AnyArray,
-    ByAction,
-    Integer,
-    LinearMap,
-    Number,
-    Numbers,
-    Policy,
-    Scalar,
-    StateMask,
-    Values,
-)
-from jaxdp.methods.implicit import root, solve_system
+from jaxdp.backend.shapes import AnyArray, ByAction, Integer, Number, Numbers, Scalar, Values
+from jaxdp.methods.implicit import differentiate_as
 from jaxdp.model import MDP, Pairs, Status, flag
-from jaxdp.model.policy import metric_under, policy_array
+from jaxdp.model.policy import Choice, metric_under, policy_array
 from jaxdp.solver import arguments
-from jaxdp.solver.derivatives import differentiate_as
 from jaxdp.solver.solution import PolicyLike, raise_on_failure
 
 #: The shares of time, or the averages by name.
@@ -107,9 +95,7 @@ def _run(
 
 
 class _Found(NamedTuple):
-    shares: Values
-    #: One state of each closed class.
-    anchors: StateMask
+    shares: Shares
     averages: dict[str, Scalar]
     status: Integer
     #: The largest error bound among the results that miss their tolerance.
@@ -127,7 +113,7 @@ def _analyse(
     if start is not None:
         first, valid = start.distribution(chain)
         fault = jnp.maximum(fault, flag(~valid, Status.INVALID_ARGUMENT))
-    amounts = _amounts(mdp, chain, choice.actions) if averages else {}
+    amounts = _amounts(mdp, chain, choice) if averages else {}
     found = one_by_one(
         chain.pairs.tuning, _find, chain.pairs, chain.facts.terms, amounts, first, tol, fault
     )
@@ -136,17 +122,12 @@ def _analyse(
         """The results as a function of the model, for their derivatives."""
         chain, first = inputs
         markov = MarkovChain(chain.pairs, chain.facts.terms)
-        if first is None:
-            shares = root(
-                chain.pairs.tuning, lambda x: markov.push(x) + (1 - x.sum()) / x.size, found.shares
-            )
-        else:
-            shares = _from_start(markov, first, found.anchors)
+        shares = differentiable_shares(markov, first, found.shares)
         if not averages:
             return shares
         return {name: (shares * x).sum() for name, x in _earned(chain).items()}
 
-    ok, results = found.status == 0, found.averages if averages else found.shares
+    ok, results = found.status == 0, found.averages if averages else found.shares.chances
     results = differentiate_as(exactly, ok, results, (chain, first), found)
     return jax.tree.map(lambda x: nan_where(x, ~ok), results), found.status, found.bound
 
@@ -163,11 +144,12 @@ def _earned(chain: MDP) -> dict[str, Values]:
     }
 
 
-def _amounts(mdp: MDP, chain: MDP, choice: Policy | ByAction) -> dict[str, Amount]:
+def _amounts(mdp: MDP, chain: MDP, choice: Choice) -> dict[str, Amount]:
     earned, cancelled = _earned(chain), chain.facts.cancelled
     magnitudes = {"reward": jnp.abs(earned["reward"]) + (0 if cancelled is None else cancelled)}
     for name, table in mdp.metrics.items():
-        magnitudes[name] = metric_under(Partial(jnp.abs, table), choice)[:, 0].astype(chain.dtype)
+        magnitude = metric_under(Partial(jnp.abs, table), choice.actions)
+        magnitudes[name] = magnitude[:, 0].astype(chain.dtype)
     return {name: Amount(x, magnitudes[name]).within(~chain.terminal) for name, x in earned.items()}
 
 
@@ -187,12 +169,9 @@ def _find(
 
     def judge(error: Error, size: Number) -> Integer:
         usual = Error(default.bound * size, default.measured * size)
+        wanted = usual if tol is None else Error(*jnp.full(2, tol))
         missed = flag(error.meets(usual), Status.PRECISION, Status.ILL_CONDITIONED)
-        return flag(
-            error.meets(usual if tol is None else Error(*jnp.full(2, tol))),
-            Status.CONVERGED,
-            missed,
-        )
+        return flag(error.meets(wanted), Status.CONVERGED, missed)
 
     def average(amount: Amount) -> tuple[Scalar, Scalar, Integer]:
         amount = amount.within(shares.classes.closed)
@@ -213,26 +192,8 @@ def _find(
         bounds = jnp.where(bounds < 2, bounds, jnp.inf)
     status = flag(ambiguous, Status.SEVERAL_CLASSES, statuses.max())
     return _Found(
-        shares.chances,
-        shares.anchors,
+        shares,
         dict(zip(amounts, values, strict=True)),
         jnp.where(fault == 0, status, fault),
         jnp.where(statuses == 0, 0, bounds).max(),
     )
-
-
-def _from_start(chain: MarkovChain, first: Values, anchors: StateMask) -> Values:
-    """Each class's chance of being entered, times its visits between two returns to its anchor.
-
-    The chain stopped at the anchors always ends, so none of the three systems is singular.
-    """
-
-    def solve(operator: LinearMap, b: Values) -> Values:
-        return solve_system(chain.pairs.tuning, lambda x: x - operator(x), b)
-
-    def visits(entries: Values) -> Values:
-        return solve(lambda x: jnp.where(anchors, 0, chain.push(x)), entries)
-
-    return_times = solve(lambda y: chain.pull(jnp.where(anchors, 0, y)), jnp.ones_like(first))
-    entered = first + chain.push(visits(jnp.where(anchors, 0, first)))
-    return visits(jnp.where(anchors, entered / return_times, 0))

@@ -1,6 +1,7 @@
 """How long the solvers try one thing before they try another, or give up.
 
-These decide how fast an answer comes, and whether one comes. No error bound rests on them.
+These decide how fast an answer comes, and whether one comes. No error bound rests on them. A gain
+is measured as in `tuning.py`.
 """
 
 import jax.numpy as jnp
@@ -58,6 +59,7 @@ ROUNDING_SLACK = 64
 LEAST_ACCURACY = 1e-2
 #: After a Krylov step that cut the residual to the first share, one more plain step is expected to
 #: cut it too: by the square root of that step's share, or of the second if that is more.
+#: Gain: 1.1 on a large sparse model.
 FAST_FALL, FASTEST_FALL = 0.25, 0.01
 #: The relative residual of the linear solves behind derivatives.
 DERIVATIVE_RESIDUAL = 1e-11
@@ -72,6 +74,7 @@ TARGET_MARGIN = 0.9
 #: Backups count as fast while each cuts the residual to the first share, give or take the second.
 FAST_BACKUP, FAST_BACKUP_SLACK = 0.1, 3
 #: After this many backups without halving, it takes `WAITING_STEPS` plain steps, not Krylov steps.
+#: Gain: 1.5 on a 300 x 300 grid.
 KRYLOV_PATIENCE, WAITING_STEPS = 2, 48
 #: Float32 surely cuts a residual to this share, at discounts up to the second.
 FLOAT32_RESIDUAL, FLOAT32_DISCOUNT = 1e-5, 0.9999
@@ -81,6 +84,7 @@ FLOAT32_RESIDUAL, FLOAT32_DISCOUNT = 1e-5, 0.9999
 #: The expected lengths of episodes only widen the bound by their error, so this residual will do.
 LENGTHS_RESIDUAL = 0.25
 #: Values stand in for those lengths if every step costs the same to within this factor.
+#: Gain: 2.5 on a 300 x 300 grid.
 EVEN_COSTS = 1.25
 #: Values tie within this many times their state's own residual and rounding.
 TIE_FACTOR = 16

@@ -1,7 +1,8 @@
 """Every choice that makes a solve faster on one kind of device. None can change what is true.
 
-Each gain was measured on a CPU by `scripts/tuning.py`, which switches one choice off at a time;
-`docs/performance.md` has the table. The accelerator's settings are reasoned, and not yet measured.
+A gain is how many times as long some work takes with that choice switched off. `scripts/tuning.py`
+measures them, on the machine of `docs/performance.md`. The accelerator's settings are reasoned, and
+have not been measured.
 """
 
 import dataclasses
@@ -30,31 +31,37 @@ class Tuning:
 
     #: Whether the members of a `vmap` take their steps together. On a CPU each would wait for the
     #: slowest, and the working set would leave the cache, so they are solved one by one.
+    #: Gain: 2.8 on 512 car rentals.
     lockstep: bool = False
     #: A lockstep batch of this many members hands its slowest `1 / narrowing` to a narrower one.
+    #: Gain: up to 1.15, with a CPU in lockstep.
     narrow_from: int = 1024
     narrowing: int = 8
 
     #: The most actions in one reduction. XLA's CPU backend unrolls only a short one, and only an
-    #: unrolled one is vectorised over the states.
+    #: unrolled one is vectorised over the states. Gain: 1.8 on `savings`.
     action_group: float = 11
     #: The widest sparse row whose sum is written out term by term. XLA's CPU backend fuses that,
     #: but stores a whole gather before it reduces it. Wider rows take too long to compile.
+    #: Gain: 1.4 on rows of 20.
     unrolled_row: int = 128
     #: From this many entries a dense product names its arithmetic, such as `F64_F64_F64`. That is
     #: the same precision as `HIGHEST`, with which JAX 0.12 multiplies in a scalar loop.
+    #: Gain: 2.8 on a dense model of 1,000 x 20.
     named_arithmetic_from: float = 2**16
     #: A factor of up to `padded_factor` rows, in a grid of up to `padded_grid` afterstates, is
-    #: padded with zeros to whole SIMD registers of `lanes` numbers.
+    #: padded with zeros to whole SIMD registers of `lanes` numbers. Gain: 1.2 on car rentals.
     padded_factor: int = 64
     padded_grid: int = 2**16
     lanes: int = 8
 
     #: From this many entries, in rows of at least `wide_row`, a table outgrows the cache. It is
     #: then kept as given, with a scale for each row, and is not copied to be normalised.
+    #: Gain: 5.4 on building a dense model of 1,000 x 20.
     large_table: float = 2**21
     wide_row: int = 8
     #: From this many actions, a large table's backups skip those that cannot win.
+    #: Gain: 2.9 on that model, and 2.7 on 50 steps of a sparse one.
     eliminate_from: float = 5
     #: Past this share of the states in doubt, reading all rows in order beats picking some out.
     most_in_doubt: float = 0.25
@@ -62,19 +69,22 @@ class Tuning:
     least_blocks: int = 64
     #: Whether, in a large table with fewer actions, the default method puts off evaluation while
     #: backups converge fast. Copying a policy's rows costs as much as reading them thirty times.
+    #: Gain: 2.5 on a dense model of 2,500 x 2.
     backups_first: bool = True
 
     #: From this many states, policies are evaluated in float32, which halves the memory traffic.
+    #: Gain: 2.1 on a 300 x 300 car rental; none to speak of on sparse models.
     float32_from: float = 8192
     #: From this many columns, a float32 factor is cut to the band that holds its chances, in
-    #: blocks of `band_rows` by `band_columns`.
+    #: blocks of `band_rows` by `band_columns`. Gain: 2.2 on a 600 x 600 car rental.
     banded_from: float = 384
     band_rows: int = 64
     band_columns: int = 128
-    #: From this many states, a model whose episodes end breaks its first ties arbitrarily.
+    #: From this many states, a model whose episodes end breaks its first ties arbitrarily, so that
+    #: news of the goal spreads during evaluation too. Gain: 6.5 on a 300 x 300 grid.
     scatter_ties_from: float = 2500
 
-    #: How many transitions are computed or gathered at once: a cache's worth.
+    #: How many transitions are computed or gathered at once. It bounds the memory.
     block_entries: int = 2**17
     #: The most bytes of a function's table that are stored by default, given the memory.
     stored_bytes: float = 7e8

@@ -49,9 +49,8 @@ class Leaders(NamedTuple):
         change, roundoff = values - self.values, bellman.roundoff
         low, high = reduce_together(least=[change], most=[change])
         size = jnp.maximum(-low, high)
-        span = jnp.where(
-            bellman.never_terminates, high - low, jnp.maximum(high, 0) - jnp.minimum(low, 0)
-        )
+        with_zero = jnp.maximum(high, 0) - jnp.minimum(low, 0)
+        span = jnp.where(bellman.never_terminates, high - low, with_zero)
         drift = bellman.greatest_discount * span + 16 * roundoff * size
         return self._replace(lead=(1 - 4 * roundoff) * self.lead - drift, values=values)
 
@@ -72,10 +71,9 @@ class Leaders(NamedTuple):
             rewards = take(table.rewards, (actions, states))
             return pick_rows(table.form, actions, states), rewards, actions
 
-        stale, old = needed & (self.stored != self.policy), (chain.form, chain.rewards[0])
-        form, rewards, stored = _update(
-            bellman, stale, rows, (*old, self.stored), table.form.row_width
-        )
+        stale = needed & (self.stored != self.policy)
+        old = chain.form, chain.rewards[0], self.stored
+        form, rewards, stored = _update(bellman, stale, rows, old, table.form.row_width)
         return self._replace(chain=chain._with(form=form, rewards=rewards[None]), stored=stored)
 
     def backup(
@@ -85,10 +83,8 @@ class Leaders(NamedTuple):
         table = _table(bellman)
 
         def in_full(rows: Table, policy: Policy) -> tuple[Backup, Values]:
-            current = None if margin is None else policy
-            backup = bellman._with(pairs=rows).backup(
-                self.values, current, 0 if margin is None else margin
-            )
+            ties = () if margin is None else (policy, margin)
+            backup = bellman._with(pairs=rows).backup(self.values, *ties)
             return backup._replace(runner_up=None), _lead(bellman, rows, backup, size)
 
         def some(states: Indices) -> tuple[Backup, Values]:
@@ -101,9 +97,8 @@ class Leaders(NamedTuple):
         def skipping() -> tuple[Backup, Values]:
             held = bellman.action_values(self.chain, self.values)[0]
             kept = Backup(held, self.policy, jnp.zeros_like(held)), self.lead
-            return _update(
-                bellman, self._doubted, some, kept, table.shape[1] * table.form.row_width
-            )
+            width = table.shape[1] * table.form.row_width
+            return _update(bellman, self._doubted, some, kept, width)
 
         backup, lead = lax.cond(self.skips(bellman), skipping, lambda: in_full(table, self.policy))
         return backup, self._replace(lead=lead, policy=backup.policy)

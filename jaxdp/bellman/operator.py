@@ -94,9 +94,8 @@ class Bellman(Record):
         discount = jnp.asarray(1 if mdp.discount is None else mdp.discount, mdp.dtype)
         scale = None if temperature is None else jnp.asarray(temperature, mdp.dtype)
         bellman = Bellman(mdp.pairs, mdp.facts, discount, scale, risk or Expectation())
-        return (
-            bellman if bellman.is_risk_neutral else bellman._with(pairs=table_for_risk(mdp.pairs))
-        )
+        pairs = mdp.pairs if bellman.is_risk_neutral else table_for_risk(mdp.pairs)
+        return bellman._with(pairs=pairs)
 
     @property
     def dtype(self) -> np.dtype:

@@ -7,25 +7,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
-from jaxtyping import Int, Shaped
+from jaxtyping import Int
 
-from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, Values
+from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, T, Values
 from jaxdp.bellman.operator import Bellman, Chain
 from jaxdp.model import Pairs, Table
 
-Marks: TypeAlias = Shaped[Array, " S"]
-_Search: TypeAlias = tuple[Policy, StateMask, Flag]
+#: Some states, and an action for each of them.
+_Found: TypeAlias = tuple[Policy, StateMask]
 
 
-def settle(update: Callable[[Marks], Marks], start: Marks, active: Condition = True) -> Marks:
-    """Apply a monotone `update` until nothing changes.
+def settle(update: Callable[[T], T], start: T, active: Condition = True) -> T:
+    """Apply a monotone `update` until its result, or the last part of that, stays the same.
 
     Here and below, a search that is not `active` takes no step, and its result means nothing.
     """
 
-    def step(carry: tuple[Marks, Flag]) -> tuple[Marks, Flag]:
+    def step(carry: tuple[T, Flag]) -> tuple[T, Flag]:
         new = update(carry[0])
-        return new, (new != carry[0]).any()
+        return new, (jax.tree.leaves(new)[-1] != jax.tree.leaves(carry[0])[-1]).any()
 
     return lax.while_loop(lambda carry: carry[1], step, (start, jnp.array(active)))[0]
 
@@ -71,12 +71,12 @@ def never_left(chain: Pairs, dtype: DTypeLike, active: Condition) -> StateMask:
     return spread_from(anchors, lambda shares: push(shares)[0], dtype, anchors.any())
 
 
-def free_loops(bellman: Bellman, active: Condition) -> tuple[Policy, StateMask]:
+def free_loops(bellman: Bellman, active: Condition) -> _Found:
     """Actions that earn exactly nothing from now on, and the states that have such."""
 
-    def staying(inside: StateMask) -> tuple[Policy, StateMask]:
-        def rows(table: Table) -> tuple[Policy, StateMask]:
-            free = (table.rewards == 0) & (table.largest((~inside).astype(bellman.dtype)) <= 0)
+    def staying(last: _Found) -> _Found:
+        def rows(table: Table) -> _Found:
+            free = (table.rewards == 0) & (table.largest((~last[1]).astype(bellman.dtype)) <= 0)
             if bellman.temperature is not None:
                 # Where there is a choice, its entropy is a reward.
                 free &= table.if_terminal(True, table.allowed.sum(0) == 1)[None]
@@ -84,26 +84,19 @@ def free_loops(bellman: Bellman, active: Condition) -> tuple[Policy, StateMask]:
 
         return bellman.pairs.map(rows)
 
-    def step(carry: _Search) -> _Search:
-        actions, inside = staying(carry[1])
-        return actions, inside, (inside != carry[1]).any()
-
     count = bellman.num_states
-    start = (jnp.zeros(count, jnp.int32), jnp.ones(count, bool), jnp.array(active))
-    return lax.while_loop(lambda carry: carry[2], step, start)[:2]
+    return settle(staying, (jnp.zeros(count, jnp.int32), jnp.ones(count, bool)), active)
 
 
-def lead_to_the_end(
-    bellman: Bellman, policy: Policy, ending: StateMask
-) -> tuple[Policy, StateMask]:
+def lead_to_the_end(bellman: Bellman, policy: Policy, ending: StateMask) -> _Found:
     """Change `policy` outside the states `ending`, from which it ends, so that it ends from all.
 
     The set grows outward, each new state taking its action that is likeliest to enter it.
     Returns the policy and the grown set; no policy ends from a state outside that.
     """
 
-    def step(carry: _Search) -> _Search:
-        policy, found, _ = carry
+    def step(last: _Found) -> _Found:
+        policy, found = last
 
         def rows(table: Table) -> tuple[Values, Policy]:
             chances = table.expect(found.astype(bellman.dtype)) + table.ending()
@@ -111,7 +104,7 @@ def lead_to_the_end(
 
         chance, action = bellman.pairs.map(rows)
         new = ~found & (chance > 0)
-        return jnp.where(new, action, policy), found | new, new.any()
+        return jnp.where(new, action, policy), found | new
 
     hard = bellman._with(temperature=None)
-    return lax.while_loop(lambda c: c[2], step, (policy, ending, ~ending.all()))[:2]
+    return settle(step, (policy, ending), ~ending.all())

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdp.backend import Record
-from jaxdp.backend.arrays import unit_roundoff
+from jaxdp.backend.arrays import norm, unit_roundoff
 from jaxdp.backend.shapes import ByState, Flag, MaskByState, Scalar, Values
 from jaxdp.forms.audit import audit
 from jaxdp.forms.base import Form, Rows
@@ -46,7 +46,7 @@ class Risk(Record, ABC):
             size: No value is larger than this in magnitude.
 
         Returns:
-            A scalar, in the units of the values.
+            A scalar that is not negative, in the units of the values.
         """
 
     def linearise(self, form: Form, values: Values) -> Form:
@@ -126,8 +126,10 @@ def table_for_risk(pairs: Pairs) -> Table:
 
 
 def is_sound(risk: Risk, form: Form, values: Values) -> Flag:
-    """Whether, around these values, the risk is monotone and passes constants through."""
+    """Whether, around these values, the risk is monotone, passes constants through and admits to
+    a rounding that is not negative."""
     chex.assert_shape(values, form.shape[:1])
-    derivative, dtype = _Derivative(risk, form, values), values.dtype
-    passed = jnp.abs(derivative.expect(jnp.ones_like(values)) - 1) <= unit_roundoff(dtype) ** 0.5
-    return passed.all() & ~audit(derivative, dtype)[1].any()
+    derivative, roundoff = _Derivative(risk, form, values), unit_roundoff(values.dtype)
+    passed = jnp.abs(derivative.expect(jnp.ones_like(values)) - 1) <= roundoff**0.5
+    admits = risk.rounding(jnp.asarray(6 * roundoff, values.dtype), norm(values)) >= 0
+    return passed.all() & admits & ~audit(derivative, values.dtype)[1].any()

@@ -14,9 +14,8 @@ class Dense(Stored):
     """`probabilities[s, a, t]`, the chance that action `a` leads from state `s` to `t`."""
 
     def rows(self) -> Rows:
-        return Rows(
-            lax.broadcasted_iota(jnp.int32, self.probabilities.shape, 2), self.probabilities
-        )
+        successors = lax.broadcasted_iota(jnp.int32, self.probabilities.shape, 2)
+        return Rows(successors, self.probabilities)
 
     @property
     def terms(self) -> Number:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+import jax
 from jaxtyping import PyTree
 
 from jaxdp.backend import Record
@@ -30,8 +31,9 @@ class Method(Record, ABC):
     shape the program, and defines `step`.
 
     Attributes:
-        starts_from_policy: A class sets this if, as in policy iteration, its first step needs a
-            policy that ends. `history` then pairs each policy with that policy's own values.
+        starts_from_policy: Set it in a class whose step begins by evaluating the policy exactly.
+            `history` then pairs each policy with that policy's own values, and at discount 1 the
+            first policy is one that reaches a terminal state.
     """
 
     starts_from_policy: ClassVar[bool] = False
@@ -75,10 +77,11 @@ def take_step(
     method: Method, operators: Operators, last: Iterate, memory: PyTree
 ) -> tuple[Iterate, PyTree]:
     """`method.step`, which may be a user's."""
+    layout: Callable[[PyTree], object] = jax.tree.structure
     match method.step(operators, last, memory):
-        case (Iterate() as new, memory):
-            return new, memory
+        case (Iterate() as new, kept) if layout(kept) == layout(memory):
+            return new, kept
     raise TypeError(
         f"{type(method).__name__}.step must return (iterate, memory), where the iterate comes "
-        "from bellman.backup or bellman.improve"
+        "from bellman.backup or bellman.improve, and the memory is laid out as init returned it"
     )

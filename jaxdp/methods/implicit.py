@@ -1,4 +1,4 @@
-"""Derivatives of a fixed point, by the implicit function theorem, to any order."""
+"""Derivatives, to any order, of what a loop found on constants: the implicit function theorem."""
 
 import functools
 from collections.abc import Callable
@@ -6,17 +6,19 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jaxtyping import PyTree
 
 from jaxdp.backend import Tuning, budgets
-from jaxdp.backend.arrays import unit_roundoff
+from jaxdp.backend.arrays import moving_leaves, unit_roundoff
 from jaxdp.backend.batching import one_by_one, with_constants
-from jaxdp.backend.shapes import AnyArray, Floats, LinearMap, Values
+from jaxdp.backend.shapes import AnyArray, Flag, Floats, LinearMap, T, Values
 from jaxdp.methods import linear
 
 #: Inside a `scan`, older JAX forgets a custom rule between two differentiations, which would make
 #: Hessians silently wrong. The rules then return results that have a derivative of their own.
-SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
+_SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
 
 #: A function of the arrays that it closed over, and of its argument.
 _Opened: TypeAlias = Callable[[list[AnyArray], Values], Values]
@@ -42,16 +44,16 @@ def _root_jvp(
     def response(x: Values, b: Values) -> Values:
         slope = jax.linearize(functools.partial(apply, constants), x)[1]
         # Older JAX raises if only the solver's own constants vary; this makes the system's vary.
-        one = 1 + 0 * change_only(x[0]) if SCANS_DROP_RULES else 1
+        one = 1 + 0 * _change_only(x[0]) if _SCANS_DROP_RULES else 1
         return solve_system(tuning, lambda t: one * t - slope(t), b)
 
-    if SCANS_DROP_RULES:
-        x += response(x, change_only(apply(constants, x) - x))
+    if _SCANS_DROP_RULES:
+        x += response(x, _change_only(apply(constants, x) - x))
     change = jax.jvp(lambda constants: apply(constants, x), (constants,), (tangents[0],))[1]
     return x, response(x, change)
 
 
-def change_only(array: Floats) -> Floats:
+def _change_only(array: Floats) -> Floats:
     """Zeros, with the array's derivatives."""
     finite = jnp.where(jnp.isfinite(array), array, 0)
     return finite - lax.stop_gradient(finite)
@@ -76,3 +78,59 @@ def solve_system(tuning: Tuning, system: LinearMap, b: Values) -> Values:
         return one_by_one(tuning, run, constants, b)
 
     return lax.custom_linear_solve(system, b, solve_or_nan, solve_or_nan)
+
+
+def differentiate_as(
+    function: Callable[..., T], ok: Flag, results: T, inputs: PyTree, known: PyTree
+) -> T:
+    """`results`, with the derivatives of `function(inputs, known)` with respect to `inputs`.
+
+    `function` is traced only under differentiation, and must close over no tracer. Unless `ok`,
+    forward derivatives are NaN; reverse ones are NaN if the results are used, and 0 if they are
+    masked out, so that a failure does not spoil the gradient of a whole batch.
+    """
+    return _differentiate_as(
+        function, ok, lax.stop_gradient(results), inputs, lax.stop_gradient(known)
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiate_as(
+    function: Callable[..., T], ok: Flag, results: T, inputs: PyTree, known: PyTree
+) -> T:
+    return results
+
+
+def _differentiate_as_jvp(
+    function: Callable[..., T], primals: PyTree, tangents: PyTree
+) -> tuple[T, T]:
+    ok, results, inputs, known = primals
+    moving, changes, rebuild = moving_leaves(inputs, tangents[2])
+    known = jax.tree.map(lambda x: jnp.where(ok, x, jnp.zeros_like(x)), known)
+
+    def varied(moving: list[Floats]) -> T:
+        return function(rebuild([jnp.where(ok, x, lax.stop_gradient(x)) for x in moving]), known)
+
+    values, derivatives = jax.jvp(varied, (moving,), (changes,))
+    dtype = jax.tree.leaves(results)[0].dtype
+    nan_if_used = lax.custom_linear_solve(
+        lambda x: x,
+        sum((change.sum().astype(dtype) for change in changes), np.zeros((), dtype)),
+        solve=lambda _, b: jnp.where(ok, 0, jnp.full_like(b, jnp.nan)),
+        transpose_solve=lambda _, b: jnp.where(ok | (b == 0), 0, jnp.full_like(b, jnp.nan)),
+    )
+    # Uneven weights, so that cotangents which sum to 0 still count as a use.
+    derivatives = jax.tree.map(lambda d: jnp.where(ok, d, nan_if_used * _uneven(d)), derivatives)
+    again = _differentiate_as(function, *primals)
+    if _SCANS_DROP_RULES:
+        again = jax.tree.map(
+            lambda x, y, z: jnp.where(ok, x + _change_only(y), z), results, values, again
+        )
+    return again, derivatives
+
+
+_differentiate_as.defjvp(_differentiate_as_jvp, symbolic_zeros=True)
+
+
+def _uneven(like: Floats) -> Floats:
+    return jnp.sqrt(2 + jnp.arange(like.size, dtype=like.dtype)).reshape(like.shape)

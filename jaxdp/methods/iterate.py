@@ -87,7 +87,8 @@ class Evaluation(NamedTuple):
 
     Attributes:
         values: `[S]`, the values of the policy.
-        of: The iterate whose policy that is, with the evaluation's work counted.
+        of: The iterate that was evaluated. Pass it as `last` to `backup`, so that the
+            evaluation counts towards the solve's limit on work.
     """
 
     values: Values

@@ -228,9 +228,8 @@ def solve(
         x = r.x + change
         residual = b + operator(x) - x
         size = measure(residual)
-        may_try_harder = (budgets.PLAIN_STEPS << r.effort.doublings) < budgets.most_plain_steps(
-            b.size
-        )
+        plain_steps = budgets.PLAIN_STEPS << r.effort.doublings
+        may_try_harder = plain_steps < budgets.most_plain_steps(b.size)
         slow = may_try_harder & (size > budgets.ROUNDING_SLACK * floor(x))
         effort = effort._replace(
             doublings=jnp.where(size <= r.size / 2, effort.doublings, r.effort.doublings + 1)

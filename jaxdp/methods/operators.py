@@ -1,10 +1,15 @@
 """The operations from which methods are built, exactly as a textbook defines them.
 
 `solve`, `history` and discount 1 each hand a method their own subclass, so one `step` serves all.
+The arithmetic of a backup is in `bellman/operator.py`.
 """
 
+from types import UnionType
+
 import chex
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import PyTree
 
@@ -25,6 +30,11 @@ class Operators:
     def __init__(self, equation: Bellman) -> None:
         self.equation = equation
 
+    @property
+    def discount(self) -> Scalar:
+        """The model's discount; 1 for the average reward."""
+        return self.equation.greatest_discount
+
     def backup(self, values: Values, last: Iterate) -> Iterate:
         """Back up every state: `v(s) <- max_a [r(s, a) + discount * E v(s')]`.
 
@@ -38,6 +48,8 @@ class Operators:
         Raises:
             ValueError: If the values have another shape.
         """
+        _check(last, Iterate, "backup(values, last)")
+        _check(values, jax.Array | np.ndarray, "backup(values, last)")
         chex.assert_equal_shape([values, last.previous], exception_type=ValueError)
         values, size = self.shifted(jnp.asarray(values, self.equation.dtype))
         backup, carried = self.maximise(values, size, last)
@@ -64,8 +76,9 @@ class Operators:
             steps: Instead of solving, take so many backups under that policy from `last.values`.
 
         Returns:
-            The values, to pass to `improve` or to `backup`.
+            An `Evaluation`, to pass to `improve`.
         """
+        _check(last, Iterate, "evaluate(last)")
         if steps is None:
             return self.evaluate_exactly(last)
         operator, b = self.correction_equation(last)
@@ -81,6 +94,7 @@ class Operators:
         Returns:
             The new iterate: a `backup` of those values.
         """
+        _check(evaluation, Evaluation, "improve(bellman.evaluate(last))")
         return self.backup(evaluation.values, evaluation.of)
 
     # The rest is for the package's own subclasses and methods.
@@ -124,3 +138,8 @@ class Operators:
 
     def corrected(self, last: Iterate, correction: Values, work: Integer) -> Evaluation:
         return Evaluation(last.previous + correction, last.spending(work))
+
+
+def _check(argument: object, kind: type | UnionType, usage: str) -> None:
+    if not isinstance(argument, kind):
+        raise TypeError(f"the call is bellman.{usage}; it was given {type(argument).__name__}")

@@ -5,7 +5,10 @@
         improve:   π(s) <- argmax_a [r(s, a) + discount * E V(s')], for every state s
     until the improvement's change in V proves the tolerance
 
-`step` is the body. `loop.py` repeats it, and `stopping.py` is the test.
+The book stops when π is stable. V then no longer changes, so this test includes that one.
+
+`step` is the body: `last` holds π, and `memory` is for methods that keep more. `loop.py` repeats
+it, `stopping.py` is the test, and `operators.py` has the two halves.
 """
 
 from jaxtyping import PyTree
@@ -19,6 +22,7 @@ from jaxdp.methods.operators import Operators
 class PolicyIteration(Method):
     """Howard's method: evaluate each policy as exactly as rounding allows, then improve it."""
 
+    #: It begins with an evaluation, where value iteration begins with a backup.
     starts_from_policy = True
 
     def step(self, bellman: Operators, last: Iterate, memory: PyTree) -> tuple[Iterate, PyTree]:

@@ -4,7 +4,8 @@
         V(s) <- max_a [r(s, a) + discount * E V(s')], for every state s
     until the change in V proves the tolerance
 
-`step` is the body. `loop.py` repeats it, and `stopping.py` is the test.
+`step` is the body: `last` holds V, and `memory` is for methods that keep more. `loop.py` repeats
+it, `stopping.py` is the test, and `Bellman.backup` in `bellman/operator.py` takes the maximum.
 """
 
 from jaxtyping import PyTree
@@ -20,7 +21,7 @@ class ValueIteration(Method):
 
     Args:
         in_place: Whether each state sees the new values of those before it in C order
-            (Gauss-Seidel).
+            (Gauss-Seidel), as in the book's box. That is slower on arrays.
 
     Example:
         >>> mdp = jaxdp.problems.car_rental()
@@ -33,4 +34,5 @@ class ValueIteration(Method):
     def step(self, bellman: Operators, last: Iterate, memory: PyTree) -> tuple[Iterate, PyTree]:
         if self.in_place:
             return bellman.backup_in_place(last), memory
+        # The backup also takes `last`, whose actions it keeps where they tie with the best.
         return bellman.backup(last.values, last), memory

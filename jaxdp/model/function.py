@@ -11,16 +11,9 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import PyTree, Shaped
 
-from jaxdp.backend import (
-    Tuning,
-    bounded_jit,
-    brief,
-    check_count,
-    check_memory,
-    check_table,
-    is_traced,
-)
+from jaxdp.backend import Tuning, bounded_jit, brief, is_traced
 from jaxdp.backend.arrays import take, working_dtype
+from jaxdp.backend.limits import check_count, check_memory, check_table
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar, T
 from jaxdp.backend.storage import BYTES_PER_OUTCOME, BYTES_PER_STATE

@@ -101,6 +101,8 @@ class Labels(Record):
             extent: Number = self._largest_integer()
             spacing: Number = abs(self.fixed.step)
         elif self.numbers.ndim == 2:
+            if labels.shape[-1:] != self.numbers.shape[1:]:
+                raise ValueError(f"each label has several numbers, as in {self.describe(0)}")
             matches = _same(labels[..., None, :], self.numbers, 0, 0).all(-1)
             return jnp.where(matches.any(-1), matches.argmax(-1), -1).astype(jnp.int32)
         else:

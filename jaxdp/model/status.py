@@ -20,7 +20,7 @@ class Status(enum.IntEnum):
         CONVERGED: The error bound meets the tolerance.
         MAX_STEPS: The step limit came first.
         PRECISION: Rounding error is larger than the tolerance.
-        OVERFLOW: The values overflowed.
+        OVERFLOW: The values overflowed, or became NaN.
         UNBOUNDED: The total reward is infinite.
         UNCERTIFIED: No error bound could be proved at discount 1.
         MULTICHAIN: The best average reward differs between states.
@@ -37,11 +37,11 @@ class Status(enum.IntEnum):
         INVALID_DISCOUNT: The discount is out of range.
         INVALID_PARAMETER: A condition given to `MDP.require` fails.
         INVALID_FORM: A form's `expect` is not linear, or not in full precision.
-        INVALID_RISK: A risk's `next_values` is not monotone, or changes a constant.
+        INVALID_RISK: A risk breaks one of the conditions in `Risk`, or is not finite.
 
     Example:
-        >>> jaxdp.Status(3).name, jaxdp.Status(3).advice
-        ('OVERFLOW', 'the values overflowed; scale the rewards down')
+        >>> jaxdp.Status(0).name, jaxdp.Status(0).advice
+        ('CONVERGED', 'the error bound meets the tolerance')
     """
 
     NOT_RUN = -1
@@ -86,7 +86,8 @@ _ADVICE = {
     Status.MAX_STEPS: "the step limit came before the tolerance; {more_steps}, "
     "or use the default method",
     Status.PRECISION: "rounding error is larger than the tolerance; {larger_tol}",
-    Status.OVERFLOW: "the values overflowed; scale the rewards down",
+    Status.OVERFLOW: "the values overflowed or became NaN; scale the rewards down, or check any "
+    "method or risk of your own",
     Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
     "add a terminal state, use a discount below 1, or {average}",
     Status.UNCERTIFIED: "no error bound could be proved at discount 1, because a loop's rewards "
@@ -112,8 +113,8 @@ _ADVICE = {
     "sizes than a traced model was given (see lost_sales_caps)",
     Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
     "full precision, so no bound would hold; it must be a sum of probabilities times values",
-    Status.INVALID_RISK: "the risk's next_values is not monotone in the values, or does not pass "
-    "a constant through, so no bound would hold",
+    Status.INVALID_RISK: "no bound holds for this risk: its next_values is not finite (as when exp "
+    "underflows), is not monotone or does not pass a constant through; or its rounding is negative",
 }
 
 

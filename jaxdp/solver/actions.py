@@ -79,11 +79,8 @@ def optimal_actions(
     values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)
     bellman, size = Bellman.of(mdp, risk=getattr(solution, "risk", None)), jnp.abs(values).max()
     bound = getattr(solution, "error_bound", 0)
-    if (
-        isinstance(solution, Solution)
-        and solution.gain is not None
-        and solution.log_probabilities is None
-    ):
+    is_average = getattr(solution, "gain", None) is not None
+    if is_average and getattr(solution, "log_probabilities", None) is None:
         start = jnp.nan_to_num(values)
         refined = solve_average(
             mdp, tol=0, max_steps=budgets.REFINING_STEPS, initial_values=start, strict=False

@@ -1,12 +1,12 @@
 """`history`: the iterates that a textbook prints."""
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int, PyTree, Shaped
+from jaxtyping import Float, Int, PyTree
 
 from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.arrays import nan_where, norm
@@ -156,17 +156,13 @@ def _history(
         return (new._with(carried=None), memory), (values, last.policy, status)
 
     start, length = operators.start(values, policy, jnp.inf), steps + (first is None)
-    rows: Sequence[Shaped[Array, "steps ..."]] = lax.scan(
-        step, (start, method.init(operators, start)), length=length
-    )[1]
+    _, rows = lax.scan(step, (start, method.init(operators, start)), length=length)
     if first is not None:
         row = first.values.ravel(), first.policy.ravel(), first.status
-        rows = [jnp.concatenate([x[None], rest]) for x, rest in zip(row, rows, strict=True)]
+        rows = jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), row, rows)
     iterates, policies, statuses = rows
-    status, shape = (
-        jnp.where(fault != 0, fault, statuses[(statuses != 0).argmax()]),
-        (-1, *mdp.shape),
-    )
+    status = jnp.where(fault != 0, fault, statuses[(statuses != 0).argmax()])
+    shape = (-1, *mdp.shape)
     return History(
         nan_where(iterates, status != 0).reshape(shape),
         jnp.where(status == 0, policies, -1).reshape(shape),

@@ -13,9 +13,9 @@ from jaxdp.criteria.base import Answer, Criterion
 from jaxdp.criteria.discounted import Discounted
 from jaxdp.criteria.total import DiscountedOrTotal, Total
 from jaxdp.methods import Method, Request
+from jaxdp.methods.implicit import differentiate_as
 from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
 from jaxdp.solver import arguments
-from jaxdp.solver.derivatives import differentiate_as
 from jaxdp.solver.solution import Solution, finished, publish
 
 

@@ -160,7 +160,8 @@ def evaluate(
         policy: Action indices of shape `mdp.shape`, or one index for all states; probabilities of
             shape `[*mdp.shape, A]`; or a `Solution`.
         method: As in `solve`.
-        **options: Those of `solve`. A `risk` needs a policy that is not stochastic.
+        **options: Those of `solve`. A `risk` needs a policy that is not stochastic, and is not
+            taken over from a `Solution`.
 
     Returns:
         A `Solution` that holds this policy, or its likeliest actions, in the terms of `mdp`.

@@ -82,3 +82,9 @@ def test_a_failed_variant_is_named_without_its_tables():
             solve=lambda mdp: jaxdp.solve(mdp, jaxdp.ValueIteration()),
         )
     assert "table=an array of shape (9, 9, 9)" in str(caught.value)
+
+
+def test_a_label_with_too_few_numbers():
+    mdp = MDP(np.ones((1, 2, 1)), [[0, 1]], 0.5, actions=[[0, 0], [1, -1]])
+    with pytest.raises(ValueError, match=r"several numbers, as in \(0, 0\)"):
+        mdp.action_index(0)

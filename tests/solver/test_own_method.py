@@ -69,6 +69,14 @@ def test_mistakes_are_named():
         jaxdp.Method()
     with pytest.raises(TypeError, match=r"Own.step must return \(iterate, memory\)"):
         jaxdp.solve(mdp, method_with(lambda bellman, last, memory: (last.values, memory)))
+    for message, step in {
+        "laid out as init": lambda b, last, _: (b.backup(last.values, last), last.values),
+        r"backup\(values, last\)": lambda b, last, _: (b.backup(b.evaluate(last), last), ()),
+        r"evaluate\(last\); it": lambda b, last, _: (b.improve(b.evaluate(last.policy)), ()),
+        "given Iterate": lambda b, last, _: (b.improve(last), ()),
+    }.items():
+        with pytest.raises(TypeError, match=message):
+            jaxdp.solve(mdp, method_with(step))
     with pytest.raises(ValueError, match="shape"):
         jaxdp.solve(mdp, method_with(lambda b, last, _: (b.backup(last.values[:, None], last), ())))
 

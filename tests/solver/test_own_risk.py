@@ -110,8 +110,15 @@ class Scaled(Contaminated):
         return self.chance * form.expect(values)
 
 
+class Overconfident(Contaminated):
+    def rounding(self, relative, size):
+        return -self.chance
+
+
 @pytest.mark.parametrize(
-    "risk", [MeanVariance(0.8), Scaled(0.9)], ids=["not monotone", "no constants"]
+    "risk",
+    [MeanVariance(0.8), Scaled(0.9), Overconfident(0.3)],
+    ids=lambda risk: type(risk).__name__,
 )
 def test_a_risk_for_which_no_bound_holds_is_refused(risk):
     with pytest.raises(SolveError, match="INVALID_RISK"):
