@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.special import gammainc
 from jaxtyping import Array, Float
 
-from jaxdp.backend.arrays import HIGHEST, unit_roundoff, zero_invalid
+from jaxdp.backend.arrays import unit_roundoff, zero_invalid
 from jaxdp.backend.shapes import Scalar, Vector
 
 #: `rounded_gamma` lists at least so many counts, and sums so many terms of a Fourier series.
@@ -28,7 +28,7 @@ class Counts(NamedTuple):
     @jax.jit
     def met(self) -> Vector:
         """`E min(X, k)`, the demand that a stock of `k` meets."""
-        return _running_sum(_with_first(self.at_least, 0), inclusive=True)
+        return jnp.cumsum(self.at_least.at[0].set(0))
 
     @jax.jit
     def removed(self) -> Float[Array, "n n"]:
@@ -42,21 +42,10 @@ class Counts(NamedTuple):
         return self.removed()[::-1, ::-1]
 
 
-def _with_first(vector: Vector, first: float) -> Vector:
-    # Unlike `.at[0].set`, this fuses with its neighbours.
-    return jnp.where(jnp.arange(vector.size) == 0, first, vector)
-
-
-def _running_sum(terms: Vector, inclusive: bool) -> Vector:
-    # A product with a triangle: for short vectors, several times as fast as `cumsum`.
-    triangle = jnp.tri(terms.size, k=0 if inclusive else -1, dtype=terms.dtype)
-    return jnp.dot(triangle, terms, precision=HIGHEST)
-
-
 def _with_tails(exactly: Vector, positive: Scalar, mean: Scalar) -> Counts:
     """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
-    tails = positive - _running_sum(_with_first(exactly, 0), inclusive=False)
-    return Counts(exactly, _with_first(zero_invalid(tails, tails > 0), 1), mean)
+    tails = positive - jnp.cumsum(exactly[:-1].at[:1].set(0))
+    return Counts(exactly, jnp.pad(zero_invalid(tails, tails > 0), (1, 0), constant_values=1), mean)
 
 
 @jax.jit(static_argnums=1)
