@@ -147,13 +147,20 @@ def from_mdptoolbox(
         rewards = np.stack([_dense(r) for r in R], 1) if by_successor else rewards
         return MDP(np.stack(list(map(np.asarray, P)), 1), rewards, discount, allowed=allowed)
 
-    order = np.arange(states * len(P)).reshape(len(P), states).T.ravel()
-    matrix = sparse.vstack([sparse.coo_array(matrix) for matrix in P], "csr")[order]
+    matrix = _by_pair(P)
     if not by_successor:
         return MDP(Sparse.from_scipy(matrix, len(P)), rewards, discount, allowed=allowed)
     listed = matrix.tocoo()
-    entries = listed.row, listed.col, listed.data, _rewards_at(listed, R)
+    entries = listed.row, listed.col, listed.data, _by_pair(R)[listed.row, listed.col]
     return from_entries(*entries, (states, len(P)), discount=discount, allowed=allowed)
+
+
+def _by_pair(matrices: Matrices) -> "sparray":
+    """`A` matrices `[S, S]` as one sparse matrix `[S * A, S]`."""
+    from scipy import sparse
+
+    stacked = sparse.vstack([sparse.coo_array(matrix) for matrix in matrices], "csr")
+    return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
 
 
 def _dense(matrix: object) -> np.ndarray:
@@ -175,13 +182,3 @@ def _reward_table(R: Matrices, states: int, actions: int) -> np.ndarray:
             f"pass np.column_stack(R) if each is an action's rewards by state{by_state}"
         )
     return _dense(R)
-
-
-def _rewards_at(entries: "sparray", R: Matrices) -> np.ndarray:
-    """`R[a][s, t]` at each entry of a COO matrix `[S * A, S]`."""
-    (states, actions), paid = np.divmod(entries.row, len(R)), np.zeros(entries.nnz)
-    for action, rewards in enumerate(R):
-        if (own := actions == action).any():
-            rewards = rewards.tocsr() if hasattr(rewards, "tocsr") else np.asarray(rewards)
-            paid[own] = _dense(rewards[states[own], entries.col[own]]).ravel()
-    return paid
