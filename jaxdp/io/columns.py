@@ -9,7 +9,7 @@ from typing import TypeVar
 from jaxdp.io import cells
 from jaxdp.io.cells import Cell
 from jaxdp.io.footers import without_footers, without_totals
-from jaxdp.io.headers import Header, split_unit
+from jaxdp.io.headers import Header
 from jaxdp.io.sheets import LEADING_ROWS, Row, Sheet, read_sheet
 
 T = TypeVar("T")
@@ -42,14 +42,12 @@ class Columns:
         self._top = self.sheet.rows[at]
         # Files that were joined repeat their header.
         body = [row for row in self.sheet.rows[at + 1 :] if row.cells != self._top.cells]
-        self._misspellings: dict[str, str] = {}
+        self._required = required
         #: Each known column's header, as it was typed.
         self.titles: dict[str, str] = {}
         places = self._places(body)
         for name in required:
             self.require(name)
-        if self._misspellings and not required:
-            raise self._near_miss(*self._misspellings.popitem())
         amounts = [place for name, place in places.items() if name not in labels]
         body = without_footers(self.sheet, body, set(places.values()) - set(amounts), amounts)
         if totals:
@@ -63,7 +61,7 @@ class Columns:
         self.others: dict[str, list[Cell]] = {}
         for place in range(max(len(row.cells) for row in [self._top, *body])):
             if place not in places.values():
-                self._keep_other(place, [row.at(place) for row in body], body[0])
+                self._keep_other(place, [row.at(place) for row in body])
 
     def _find_header(self) -> int:
         rows, header = self.sheet.rows, self.header
@@ -100,12 +98,13 @@ class Columns:
         return places
 
     def _check_unknown(self, title: str, present: list[str | None], column: Iterable[Cell]) -> None:
-        """Note a misspelt header, and refuse numbers below one such as `Rental price`."""
+        """Refuse a misspelt header, and numbers below one such as `Rental price`."""
         misspelt, overlaps = self.header.misspelling_of(title), self.header.overlaps_of(title)
         # `Old price` beside `price` is no mistake. Alone, it would leave the price at its default.
         absent = [name for name in overlaps if name not in present]
         if misspelt and (misspelt not in overlaps or misspelt in absent):
-            self._misspellings[misspelt] = title
+            if not self._required:
+                raise self._near_miss(misspelt, title)
         elif absent and any(cells.is_number(x) or str(x).startswith(("(", "[")) for x in column):
             raise self._near_miss(absent[0], title)
 
@@ -116,23 +115,20 @@ class Columns:
             f"only a remark, name it 'Note: {title}'"
         )
 
-    def _keep_other(self, place: int, column: list[Cell], first: Row) -> None:
+    def _keep_other(self, place: int, column: list[Cell]) -> None:
         title = cells.label(self._top.at(place))
         if not title:
             typed = [cells.label(cell) for cell in column]
             counted = ([str(i + start) for i in range(len(column))] for start in (0, 1))
             if not any(typed) or (place == 0 and typed in counted):  # pandas and R number rows.
                 return
-            numeric = any(map(cells.is_number, column))
-            if numeric and column[0] != "" and not any(map(cells.is_number, first.cells)):
-                raise self.header_error(
-                    "the header takes two rows, or has merged cells; give each column one header "
-                    "of its own, with a list's entries as name[0], name[1]"
-                )
-            if numeric:
+            if any(map(cells.is_number, column)):
                 at = next(i for i, text in enumerate(typed) if text)
-                problem = f"{typed[at]!r} is in column {place + 1}, which has no header"
-                raise self.sheet.error(problem, row=self.rows[at])
+                raise self.sheet.error(
+                    f"{typed[at]!r} is in column {place + 1}, which has no header; give each "
+                    "column its own, in one row with no merged cells, such as name[0] and name[1]",
+                    row=self.rows[at],
+                )
         is_distinct = title and title not in self.others
         self.others[title if is_distinct else f"{title} column {place + 1}".strip()] = column
 
@@ -144,14 +140,10 @@ class Columns:
         """Raise unless one of these columns is there."""
         if self.first_of(*choices):
             return
-        if misspelt := [name for name in choices if name in self._misspellings]:
-            raise self._near_miss(misspelt[0], self._misspellings[misspelt[0]])
+        for title in map(cells.label, self._top.cells):
+            if (meant := self.header.misspelling_of(title)) in choices:
+                raise self._near_miss(meant, title)
         raise self.header_error(f"the column {' or '.join(map(repr, choices))} is missing{remedy}")
-
-    def is_percentage(self, name: str) -> bool:
-        """Whether the column's header says so."""
-        unit = split_unit(self.titles[name])[1].casefold()
-        return "%" in unit or "percent" in unit
 
     def decimal_mark(self, names: Iterable[str]) -> str | None:
         """As `cells.decimal_mark`, going by these columns."""

@@ -1,7 +1,6 @@
 """A spreadsheet with a row for each scenario."""
 
 import datetime
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -27,7 +26,6 @@ _UNIT = re.compile(
 )
 #: Whole numbers with a comma between them. `1,250` is left to the rule for thousands.
 _LIST_OR_DECIMAL = re.compile(r"[+-]?\d+,(0|[1-9]\d?|[1-9]\d{3,})")
-_BARE_LIST = re.compile(r"[-+.\d]+([,; ]+[-+.\d]+)+")
 #: Text that loses nothing by becoming a number, unlike `007` or `1.50`; or an empty cell.
 _LOSSLESS = re.compile(r"0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]{0,6})\.[0-9]{0,7}[1-9]|")
 
@@ -115,42 +113,35 @@ class _Scenarios(Columns):
         if self.others and not keys:
             unknown = unknown_name("column", next(iter(self.others)), header.known)
             raise self.header_error(str(unknown))
-
-        def is_one_number(key: str) -> bool:
-            if split_key(key)[1]:
-                return default_for(key, defaults) is not None
-            declared = inspect.signature(build).parameters[key].annotation
-            return key == "discount" or declared in (float, int, "float", "int")
-
-        self._one_number = set(filter(is_one_number, keys))
         self._folder, self._encoding = Path(path).parent, encoding
         self._mark = self.decimal_mark(keys)
         self.histograms: dict[Path, Value] = {}
-        unambiguous = (
-            cell
-            for key in keys
-            for cell in set(self.cells[key])
-            if key in self._one_number or not _LIST_OR_DECIMAL.fullmatch(str(cell))
-        )
-        shown = cells.decimal_mark(unambiguous, "\t")
-        self._has_decimal_commas = shown == "," or (not shown and found.delimiter == ";")
+        # Only where no list can stand does a comma show the file's decimal mark.
+        sure = (cell for key in keys if self._is_one_number(key) for cell in self.cells[key])
+        shown = self._mark if found.delimiter == ";" else cells.decimal_mark(sure, "\t")
+        self._has_decimal_commas = shown == ","
+
+    def _is_one_number(self, key: str) -> bool:
+        name, entry = split_key(key)
+        return key == "discount" or (bool(entry) and self._defaults[name] is not None)
 
     def parameter(self, key: str) -> list[Value]:
         """Its value in each scenario."""
         title, default = self.titles[key], default_for(key, self._defaults)
         # `Requests (Airport)` may be meant for one lot, and would set them all.
-        if not _UNIT.search(unit := split_unit(title)[1]) and key not in self._one_number:
+        if not _UNIT.search(unit := split_unit(title)[1]) and not self._is_one_number(key):
             if isinstance(default, tuple | list):
                 raise self.header_error(
                     f"in {title!r}, {unit} could be a unit or one entry of {key}; take it out of "
                     f"the header, or write {key}[0] for the first entry"
                 )
             self.sheet.notice(f"in {title!r}, {unit} is taken as a unit, so all of {key} is set")
-        values = self.read(key, lambda cell: self._value(key, cell, default))
+        convert = self._fraction if re.search("(?i)%|percent", unit) else self._value
+        values = self.read(key, lambda cell: convert(key, cell, default))
         texts = [at for at, value in enumerate(values) if isinstance(value, str)]
         if 0 < len(texts) < len(values):
             raise self.error(texts[0], key, f"{values[texts[0]]!r} is not a number")
-        return self._as_fractions(key, values, default) if self.is_percentage(key) else values
+        return values
 
     def _value(self, key: str, cell: Cell, default: object) -> Value:
         if not isinstance(cell, str) or isinstance(default, str):
@@ -158,14 +149,12 @@ class _Scenarios(Columns):
         # Only a histogram is read from a file. Another parameter may take a file's name as text.
         if re.search("pmf|hist", key) and cell.lower().endswith(READABLE_SUFFIXES):
             return self._histograms_in(self._folder / cell)
-        if key not in self._one_number and _BARE_LIST.fullmatch(cell):
-            if _LIST_OR_DECIMAL.fullmatch(cell) and not self._has_decimal_commas:
-                raise ValueError(
-                    f"{cell!r} could be one number or several; write {cell.replace(',', '.')} "
-                    f"for a decimal, or ({cell.replace(',', ', ')}) for a list"
-                )
-            if not cells.is_number(cell):
-                raise ValueError(f"{cell!r} is not a number; write a list as (3, 4)")
+        is_decimal = self._has_decimal_commas or self._is_one_number(key)
+        if _LIST_OR_DECIMAL.fullmatch(cell) and not is_decimal:
+            raise ValueError(
+                f"{cell!r} could be one number or several; write {cell.replace(',', '.')} "
+                f"for a decimal, or ({cell.replace(',', ', ')}) for a list"
+            )
         return cells.value(cell, default, self._mark)
 
     def _histograms_in(self, path: Path) -> Value:
@@ -175,22 +164,17 @@ class _Scenarios(Columns):
             self.histograms[path] = as_parameter(read_histograms(path, encoding=self._encoding))
         return self.histograms[path]
 
-    def _as_fractions(self, key: str, values: list[Value], default: object) -> list[Value]:
+    def _fraction(self, key: str, cell: Cell, default: object) -> Value:
         """Below `(%)`, 90 is 90%. But a cell that a workbook shows as 90% holds 0.9."""
-        bare = {
-            at: value
-            for at, value in enumerate(values)
-            if isinstance(value, int | float) and value and "%" not in str(self.cells[key][at])
-        }
-        scaled = {at for at, value in bare.items() if abs(value) > 1}
+        value = self._value(key, cell, default)
+        if not isinstance(value, int | float) or value == 0 or "%" in str(cell):
+            return value
         takes_fractions = not isinstance(default, int | float) or abs(default) <= 1
-        if bare and key != "discount":  # Nobody means a discount of 0.9%.
-            if not (scaled and takes_fractions):
-                at, value = next(iter(bare.items()))
-                doubt = f"below {self.titles[key]!r}, {value} could be {value}% or {value}"
-                remedy = "type the % in each cell as text, or take it out of the header"
-                raise self.error(at, key, f"{doubt}; {remedy}")
-            scaled = set(bare)
-        if scaled:
-            self.sheet.notice(f"the column {self.titles[key]!r} is read as per cent")
-        return [cells.number(f"{x}%") if at in scaled else x for at, x in enumerate(values)]
+        if abs(value) > 1 and takes_fractions:
+            return cells.number(f"{value}%")
+        if key == "discount":  # Nobody means a discount of 0.9%.
+            return value
+        raise ValueError(
+            f"below {self.titles[key]!r}, {value} could be {value}% or {value}; type the % in "
+            "each cell as text, or take it out of the header"
+        )

@@ -134,13 +134,11 @@ def _decoded(path: Path, encoding: str | None) -> str:
         raise ValueError(f"{path}: {encoding!r} is not an encoding; {remedy}") from None
     except UnicodeDecodeError as error:
         line = len(data[: error.start + 1].splitlines())
-        text = "\0"
-        if b"\0" not in data:
-            raise ValueError(
-                f"{path}, row {line}: the text is not {encoding or 'UTF-8'}; save it as CSV UTF-8, "
-                f"or give {option('encoding')}: cp1252 for Western Europe and the Americas, "
-                "cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese"
-            ) from None
+        raise ValueError(
+            f"{path}, row {line}: this is not text in {encoding or 'UTF-8'}; save it as CSV UTF-8, "
+            f"or give {option('encoding')}: cp1252 for Western Europe and the Americas, "
+            "cp1250 for Central Europe, cp1251 for Cyrillic, cp932 for Japanese"
+        ) from None
     if "\0" in text:
         raise ValueError(f"{path} is not text; save it as CSV in UTF-8, or as .xlsx")
     return text.lstrip("\ufeff")

@@ -32,6 +32,9 @@ _SYNONYMS = {
     "cost": "costs c expense loss immediate_cost expected_cost",
 }
 _AMOUNTS = ("reward", "cost")
+#: Columns that would change the model, and the options that take their place.
+_OPTIONS = dict.fromkeys(("done", "terminal", "terminated", "isterminal"), "terminal")
+_OPTIONS |= dict.fromkeys(("discount", "gamma"), "discount")
 
 
 class Listing(Columns):
@@ -74,7 +77,9 @@ class Listing(Columns):
         self.names = {key: self.read(key, _name) for key in KEYS if key in self.cells}
         self.weight_column = weight = self.first_of("probability", "count")
         self._mark = self.decimal_mark(filter(None, (weight, amount)))
-        self.weights = self._weights(weight) if weight else np.ones(len(self.rows))
+        self.weights = self._numbers(weight) if weight else np.ones(len(self.rows))
+        if weight:
+            self.refuse(self.weights < 0, weight, lambda typed: f"{typed} is below 0")
         amounts = self._numbers(amount) if amount else np.full(len(self.rows), np.nan)
         self.costs = amount == "cost"
         self.rewards = 0 - amounts if self.costs else amounts
@@ -94,36 +99,22 @@ class Listing(Columns):
             both = " and ".join(repr(self.titles[name]) for name in _AMOUNTS)
             raise self.header_error(f"there are both {both}; keep one column, with the net amount")
         for title in self.others:
-            unreadable = f"the column {title!r} cannot be read; delete it, and"
-            if plain_name(title) in ("done", "terminal", "terminated", "isterminal"):
-                remedy = f"name the states that end the episode with {option('terminal')}"
-                raise self.header_error(f"{unreadable} {remedy}")
-            if plain_name(title) in ("discount", "gamma"):
-                raise self.header_error(f"{unreadable} give {option('discount')}")
+            if instead := _OPTIONS.get(plain_name(title)):
+                remedy = f"delete it, and give {option(instead)}"
+                raise self.header_error(f"the column {title!r} cannot be read; {remedy}")
             self.sheet.notice(f"the column {title!r} is not part of the model, and was left out")
 
     def _numbers(self, column: str) -> Float[np.ndarray, " rows"]:
         mark = self._mark
         return np.array(self.read(column, lambda x: np.nan if x == "" else cells.number(x, mark)))
 
-    def _weights(self, column: str) -> Float[np.ndarray, " rows"]:
-        weights = self._numbers(column)
-        if column == "probability" and self.is_percentage(column):
-            bare = np.array(["%" not in str(cell) for cell in self.cells[column]])
-            # A cell that a workbook shows as 80% holds 0.8.
-            weights[bare] /= 100 if (weights[bare] > 1.5).any() else 1
-        self.refuse(weights < 0, column, lambda _: f"{weights[weights < 0][0]:g} is below 0")
-        return weights
-
     def _check_filled(self, columns: list[str], amount: str | None) -> None:
-        """A row is whole; or has only a state, and perhaps its worth; or is a nameless total."""
+        """A row is whole, or has only a state and perhaps its worth."""
         empty = {name: np.array([cell == "" for cell in self.cells[name]]) for name in columns}
-        is_total = np.all([empty[key] for key in self.names], 0)
         is_final = np.all([empty[x] for x in columns if x not in ("state", amount)], 0)
+        is_final &= ~empty.get("state", np.True_)
         for name in columns:
-            self.refuse(empty[name] & ~is_total & ~is_final, name, lambda _: "the cell is empty")
-        for at in np.flatnonzero(is_total):
-            self.sheet.notice(f"row {self.rows[at]} names no state, and was left out")
+            self.refuse(empty[name] & ~is_final, name, lambda _: "the cell is empty")
 
 
 def _name(cell: cells.Cell) -> str:

@@ -126,8 +126,6 @@ class _Names:
         keys = sorted(spellings) if self._whole else list(spellings)
         self.labels = keys if self._whole else list(spellings.values())
         self._index = dict(zip(keys, itertools.count()))
-        texts = list(map(str, self.labels))
-        self._by_case = {} if _alike(texts) else dict(zip(map(_folded, texts), itertools.count()))
 
     def _key(self, name: str) -> str | int:
         if self._whole and (whole := _WHOLE.fullmatch(name)):
@@ -136,16 +134,13 @@ class _Names:
 
     def find(self, names: list[str]) -> Int[np.ndarray, " names"]:
         """Their indices, and -1 for an empty or unknown name."""
-        index, by_case = self._index, self._by_case
-        found = {x: index.get(self._key(x), by_case.get(_folded(x), -1)) for x in set(names)}
+        found = {name: self._index.get(self._key(name), -1) for name in set(names)}
         return np.array([found[name] for name in names], int)
 
     def hint(self, name: str, among: np.ndarray | None = None) -> str:
-        """A suggestion for a misspelt name. It keeps the digits, since s1 is no slip for s2."""
+        """A suggestion for a misspelt name, from the labels that the mask `among` keeps."""
         labels = self.labels if among is None else itertools.compress(self.labels, among)
-        digits = re.findall(r"\d+", name)
-        alike = [str(x) for x in labels if re.findall(r"\d+", str(x)) == digits][:1000]
-        close = difflib.get_close_matches(name, alike, 1)
+        close = difflib.get_close_matches(name, map(str, labels), 1)
         return f" (did you mean {close[0]!r}?)" if close else ""
 
 
@@ -171,12 +166,11 @@ def _build(
         name = ends[indices.argmin()]
         raise ValueError(f"{sheet.name} has no state {name!r}{states.hint(name)}; correct {flag}")
     declared = mask(indices)
-    # A row is a move; or is final, with only a terminal state; or is a total, with no state.
-    listed, final = state >= 0, (state >= 0) & (action < 0)
-    moves = listed & ~final & ~declared[state]
+    final = action < 0  # Such a row has only a terminal state.
+    moves = ~final & ~declared[state]
     if not moves.any():
         raise ValueError(f"{sheet.name} has no transition")
-    repeated = final & (np.bincount(state[listed], minlength=count)[state] > 1)
+    repeated = final & (np.bincount(state, minlength=count)[state] > 1)
     listing.refuse(repeated, "action", lambda _: "the cell is empty, but the state has other rows")
     known = mask(state) | declared
     listing.refuse(
@@ -239,10 +233,6 @@ def _probabilities(
             else "every row has 0; if the action is not possible there, delete its rows"
         )
         raise listing.error(at, listing.weight_column, f"{where}: {problem}")
-    if listing.weight_column == "probability" and is_off.any():
-        worst = np.abs(totals - 1).argmax()
-        detail = f"the furthest sum was {totals[worst]:.8g}, from row {listing.rows[rows[worst]]}"
-        listing.sheet.notice(f"the probabilities were scaled to sum to 1; {detail}")
     return weights / totals if is_scaled else weights
 
 
@@ -262,7 +252,7 @@ def _join_rewards(
             raise priced.error(at, key, f"{name!r} is not in {listing.sheet.name}{hint}")
     paid: dict[tuple[int, ...], float] = {}
     for at, row in enumerate(zip(*(x.tolist() for x in given.values()), strict=True)):
-        if max(row) >= 0 and paid.setdefault(row, priced.rewards[at]) != priced.rewards[at]:
+        if paid.setdefault(row, priced.rewards[at]) != priced.rewards[at]:
             raise priced.error(at, next(iter(given)), "an earlier row gives another amount")
     wanted = zip(*(keys[key].tolist() for key in given), strict=True)
     reward = np.array([paid.get(row, np.nan) for row in wanted])

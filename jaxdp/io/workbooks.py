@@ -24,8 +24,8 @@ Table: TypeAlias = Mapping[str, Sequence[object]]
 #: A row to write.
 Line: TypeAlias = Sequence[object]
 
-#: The limits of a column's width, in characters.
-_NARROWEST, _WIDEST = 8, 60
+#: The limits of a column's width, in characters. The least fits any formatted number or date.
+_NARROWEST, _WIDEST = 18, 60
 
 
 @contextlib.contextmanager
@@ -91,29 +91,20 @@ def _uncalculated_formulas(path: Path, name: str) -> Iterator[tuple[int, int, st
             yield row, column, f"={cell.findtext('{*}f')}"
 
 
-def _number_format(name: str, numbers: np.ndarray) -> tuple[str, int]:
-    """A format that suits these numbers, and its width."""
-    sizes = np.abs(numbers[np.isfinite(numbers)])
+def _number_format(name: str, cells: Sequence[object]) -> str | None:
+    """A format that suits a column's numbers, or None if they are best shown as they are."""
+    sizes = np.abs([cell for cell in cells if type(cell) is float and math.isfinite(cell)])
     largest = sizes.max(initial=0)
-    if name == "error_bound" or largest >= 1e12 or 0 < largest < 1e-4:
-        return "0.00E+00", 9
-    # Short decimals, such as a discount of 0.99999, keep all their digits.
-    typed = (n for n in range(9) if np.allclose(sizes.round(n), sizes, rtol=1e-14, atol=0))
-    decimals = next(typed, 2 if largest >= 100 else 4 if largest >= 0.1 else 6)
-    style = f"#,##0.{'0' * decimals}" if decimals else "General" if largest < 1e11 else "0"
-    return style, len(f"-{largest:,.{decimals}f}")
+    if name == "error_bound" or largest >= 1e10 or 0 < largest < 1e-4:
+        return "0.00E+00"
+    if np.allclose(sizes.round(8), sizes, rtol=1e-14, atol=0):
+        return None  # Short decimals, such as a discount of 0.99999, keep all their digits.
+    return "#,##0.00" if largest >= 100 else "0.0000" if largest >= 0.1 else "0.000000"
 
 
-def _column_style(name: str, cells: Sequence[object]) -> tuple[str, int]:
-    """A column's number format, and the width of its widest cell."""
-    others = [cell for cell in cells if type(cell) not in (int, float)]
-    numbers = [cell for cell in cells if type(cell) in (int, float)] if others else cells
-    style, width = _number_format(name, np.array(numbers, float)) if numbers else ("General", 0)
-    return style, max(width, len(name), *map(len, map(str, others)))
-
-
-def _fitted(width: int) -> int:
-    return min(max(width + 2, _NARROWEST), _WIDEST)
+def _width(cells: Iterable[object]) -> int:
+    longest = max((len(cell) for cell in cells if isinstance(cell, str)), default=0)
+    return min(max(longest + 2, _NARROWEST), _WIDEST)
 
 
 def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> None:
@@ -126,8 +117,8 @@ def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> 
 
         _escape_attributes = staticmethod(str)
 
-    book = xlsxwriter.Workbook(path, {"constant_memory": True, "remove_timezone": True})
-    day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{x}"}) for x in ("", " hh:mm:ss"))
+    dates = {"remove_timezone": True, "default_date_format": "yyyy-mm-dd"}
+    book = xlsxwriter.Workbook(path, {"constant_memory": True, **dates})
     # For speed, these skip the wrapper that lets a place be given as "A1".
     write_number = inspect.unwrap(Worksheet.write_number)
     write_string = inspect.unwrap(Worksheet.write_string)
@@ -140,8 +131,7 @@ def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> 
                 elif isinstance(cell, (float, int)) and math.isfinite(cell):
                     write_number(sheet, row, column, cell, formats.get(column))
                 elif isinstance(cell, datetime.date):
-                    timed = isinstance(cell, datetime.datetime) and cell.time() != datetime.time()
-                    sheet.write_datetime(row, column, cell, moment if timed else day)
+                    sheet.write_datetime(row, column, cell)
                 elif cell not in (None, "") and cell == cell:
                     write_string(sheet, row, column, str(cell))
 
@@ -149,16 +139,16 @@ def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> 
     bold, formats = book.add_format({"bold": True}), {}
     sheet.freeze_panes(1, 0)
     for column, (name, cells) in enumerate(columns.items()):
-        style, width = _column_style(name, cells)
-        formats[column] = None if style == "General" else book.add_format({"num_format": style})
-        sheet.set_column(column, column, _fitted(width), formats[column])
+        if style := _number_format(name, cells):
+            formats[column] = book.add_format({"num_format": style})
+        sheet.set_column(column, column, _width([name, *cells]), formats.get(column))
         sheet.write_string(0, column, name, bold)
     write(sheet, zip(*columns.values(), strict=True), 1, formats)
     if about is not None:
         sheet = book.add_worksheet("About")
         write(sheet, about, 0, {})
         for column, cells in enumerate(itertools.zip_longest(*about, fillvalue="")):
-            sheet.set_column(column, column, _fitted(max(len(str(cell)) for cell in cells)))
+            sheet.set_column(column, column, _width(cells))
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:

@@ -70,7 +70,6 @@ def test_bad_maps_are_named(tmp_path, content, message):
         "Policy (rows: lot_1, columns: lot_2)\n  | 0 1  2\n0 | 0 0 -1\n1 | 0 0  0\n2 | 1 1  0\n"
         "\nValues\nV(0, 0) = 1.5\n",
         "lot 1 \\ lot 2;0;1;2\n2;1;1;0\n1;0;0;0\n0;0;0;-1\n",
-        "2 1 1 0\n1 0 0 0\n0 0 0 -1\n  0 1 2\n",
         "2\t1\t0\n-1\t0\t0\n0\t0\t0\n0\t1\t1\n",
     ],
 )
@@ -82,7 +81,7 @@ def test_a_policy_as_a_matrix(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1,1,0\n0,0,0\n0,0,-1\n", "rows run the other way"),
+        ("2 1 1 0\n1 0 0 0\n0 0 0 -1\n  0 1 2\n", "labels above and at the left; this has 4"),
         ("0,0,-1\n0,0,0\n", "matrix of 3 rows.*this has 2"),
         ("0,0,-1\n0,0\n1,1,0\n", "row 2: 2 cells"),
         ("0,0,-1\n0,0,0\n5,1,0\n", r"row 3, state \(2, 0\): '5' is not one"),
@@ -93,11 +92,16 @@ def test_bad_matrices_are_named(tmp_path, content, message):
         io.read_policy(saved(tmp_path, content), car_rental(2, 1))
 
 
-@pytest.mark.parametrize(
-    "content", ["Policy\n> > > .\n^ # ^ .\n^ < < v\n", ">>>.\n^#^.\n^<<v", "→,→,→\nU,,up\n↑,←,W,↓"]
-)
-def test_a_policy_as_arrows(tmp_path, content):
-    policy = io.read_policy(saved(tmp_path, content), grid_4x3())
+def test_an_upside_down_matrix_is_not_evaluated(tmp_path, notices):
+    mdp = car_rental(2, 1)
+    policy = io.read_policy(saved(tmp_path, "1,1,0\n0,0,0\n0,0,-1\n"), mdp)
+    assert "the top one is lot_1 = 0" in notices.text
+    with pytest.raises(ValueError, match="forbidden"):
+        jaxdp.evaluate(mdp, policy)
+
+
+def test_a_policy_as_arrows(tmp_path):
+    policy = io.read_policy(saved(tmp_path, "Policy\n> > > .\n^ # ^ .\n^ < < v\n"), grid_4x3())
     assert policy.tolist() == [[1, 1, 1, 0], [0, 0, 0, 0], [0, 3, 3, 2]]
 
 

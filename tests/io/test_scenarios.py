@@ -87,10 +87,9 @@ def test_an_older_encoding_must_be_named(tmp_path, name, encoding):
         "Total,23,3",
         "Grand Total:,23,1.5",
         ",23,3",
-        "North total,23,3\nAverage,11.5,1.5\nMax,13,2",
+        ",11.5,1.5",
         "Sum,23,",
         "\nSource: the ledger, 2026",
-        "\nChecked",
     ],
 )
 def test_totals_and_footers_are_left_out(tmp_path, notices, below):
@@ -101,8 +100,7 @@ def test_totals_and_footers_are_left_out(tmp_path, notices, below):
 @pytest.mark.parametrize(
     "content",
     [
-        PLANS + "Average,11,2",
-        PLANS + "Total closure,0,0",
+        "name,price\nlow,8\naverage,10\nhigh,13",
         "price,move_cost\n1,2\n2,4\n3,6",
         "name,scope,price\na,part,1\nb,total,2\nc,total,9",
     ],
@@ -126,9 +124,9 @@ def test_ordinary_cells(tmp_path, content, expected):
 
 
 def test_per_cent_in_a_header(tmp_path):
-    assert read(tmp_path, "Slip %\n0.5\n20\n", grid_4x3).slip.tolist() == [0.005, 0.2]
+    assert read(tmp_path, "Slip %\n0.5%\n20\n", grid_4x3).slip.tolist() == [0.005, 0.2]
     with pytest.raises(ValueError, match=r"could be 0\.5% or 0\.5"):
-        read(tmp_path, "Slip %\n0.5\n", grid_4x3)
+        read(tmp_path, "Slip %\n0.5\n20\n", grid_4x3)
 
 
 def test_carried_text_loses_nothing(tmp_path):
@@ -147,6 +145,8 @@ def test_carried_text_loses_nothing(tmp_path):
         ("name,tariff\na,1\n", "unknown column 'tariff'"),
         ("name,today,busy\nprice,10,11\n", "transpose"),
         ("price,move_cost\n10,2\n13,1\n23,3\n", "row 4: this row sums the others"),
+        (PLANS + "Average,11.5,1.5\n", "row 4: 'Average' may summarise"),
+        (PLANS + "North total,23,3\nc,1,1\n", "row 4: 'North total' may summarise"),
         (PLANS + "c\n", "row 4, column price: the cell is empty"),
         ("request_pmf\nlost.csv\n", "row 2.*no file"),
     ],
@@ -160,7 +160,7 @@ def test_doubts_are_named(tmp_path, content, message):
     "content",
     [
         DAYS,
-        "Requests\n\n" + DAYS.replace(",", ";") + "Total;6;5\nAverage;2;1,67\n\nSource: tills",
+        "Requests\n\n" + DAYS.replace(",", ";") + "Total;6;5\n\nSource: tills",
         "Day,1,2\n1,3,1\n2,0,2\n3,3,2\n",
         "3,1\n0,2\n3,2\n",
         "Weekday,A,B,Total,Notes\nMon,3,1,4,rain\nTue,0,2,2\nWed,3,2,5\n",
@@ -176,6 +176,7 @@ def test_daily_counts(tmp_path, content):
         (DAYS.replace(",0,", ",,"), "row 3, column 2: the cell is empty"),
         (DAYS.replace(",0,", ",0.5,"), "not a count"),
         (DAYS.replace("3,1", "closed,closed"), "row 2, column 2: 'closed'"),
+        (DAYS + "Average,2,2\n", "'Average' may summarise"),
         ("requests,frequency\n0,4\n1,7\n", "a histogram already"),
     ],
 )
@@ -213,7 +214,7 @@ def test_a_workbook_is_formatted(tmp_path):
     sheets.write_table(tmp_path / "out.xlsx", table, about=[["problem", "=x"], ["price", 10]])
     book = openpyxl.load_workbook(tmp_path / "out.xlsx")
     formats = [cell.number_format for cell in book.active[2]]
-    assert formats == ["General", "yyyy-mm-dd", "#,##0.00000", "#,##0.00", "0.00E+00"]
+    assert formats == ["General", "yyyy-mm-dd", "General", "#,##0.00", "0.00E+00"]
     assert book.active["B2"].value.date() == day
     assert book.active.column_dimensions["A"].width > len(table["name"][0])
     assert list(book["About"].values) == [("problem", "=x"), ("price", 10)]

@@ -13,6 +13,7 @@ HEADER, BODY = MACHINE.split("\n", 1)
 UNPRICED = "from,action,to,p\nnew,run,new,.5\nnew,run,worn,.5\nworn,run,scrap,1\nworn,mend,new,1\n"
 REWARDS = "state,action,reward\nnew,run,3\nworn,run,1\nworn,mend,-2\n"
 OPEN_ENDED = MACHINE.replace("scrap\n", "")
+PER_CENT = MACHINE.replace("ility", "ility (%)").replace("0.5", "50").replace(",1,", ",100,")
 VALUES = [13 / 3, 1, 0]
 
 
@@ -26,13 +27,13 @@ def solved(path, discount=0.5, **options):
         ("idstatefrom,idaction,idstateto,probability,reward\n" + BODY, {}),
         ("Current State,Decision,Next State,Prob.,Profit ($),Country\n" + BODY, {}),
         (MACHINE.replace("probability", "count").replace("0.5", "40"), {}),
-        (MACHINE.replace("ility", "ility (%)").replace("0.5", "50").replace(",1,", ",100,"), {}),
+        (PER_CENT, {"normalize": True}),
         (MACHINE.replace("0.5", "0.499999").replace("p,1,", "p,1.0000000000000002,"), {}),
         (MACHINE.replace("0.5", "0.49"), {"normalize": True}),
         (MACHINE.replace("new,run,worn", "New,Run,Worn"), {}),
-        (MACHINE + "Total,,,3,5\n,,,3,5\n\nSource: the log, 2026\n", {}),
+        (MACHINE + "Total,,,3,5\n\nSource: the log, 2026\n", {}),
         (OPEN_ENDED, {"terminal": ["scrap"]}),
-        (OPEN_ENDED + "scrap,run,scrap,1,9\n", {"terminal": "Scrap"}),
+        (OPEN_ENDED + "scrap,run,scrap,1,9\n", {"terminal": "scrap"}),
     ],
 )
 def test_one_model_however_written(tmp_path, content, options):
@@ -104,6 +105,9 @@ def test_numbered_states_keep_their_order(tmp_path):
         (MACHINE + "scarp,,,,-9", {}, "row 7.*nothing leads to it"),
         (MACHINE.replace("0.5", "0.499"), {}, r"sum to 0\.998.*--normalize"),
         (MACHINE.replace("0.5", "0"), {"normalize": True}, "every row has 0"),
+        (PER_CENT, {}, "sum to 100.*--normalize"),
+        (MACHINE + ",,,3,5", {}, "row 7, column state: the cell is empty"),
+        (MACHINE + ",,,,5", {}, "row 7, column state: the cell is empty"),
         (BODY, {}, "the header is missing"),
         (UNPRICED, {}, "--rewards"),
         (MACHINE, {"rewards": "other.csv"}, "both give the rewards"),
