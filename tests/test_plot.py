@@ -1,5 +1,3 @@
-import warnings
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -199,23 +197,19 @@ def japanese(monkeypatch):
     """Draws Japanese labels, on a machine with only Matplotlib's own fonts."""
     own = [font for font in font_manager.fontManager.ttflist if "mpl-data" in font.fname]
     monkeypatch.setattr(font_manager.fontManager, "ttflist", own)
-    monkeypatch.setattr(font_manager, "findSystemFonts", list)
     labels = {"states": {"状態": ["新品", "故障"]}, "actions": ["運転", "修理"]}
     mdp = jaxdp.MDP(np.full((2, 2, 2), 0.5), np.zeros((2, 2)), 0.9, **labels)
     return lambda: plot.iterates(mdp, made_up_run(mdp, [0, 1]))
 
 
 def test_a_missing_font_is_reported_once(japanese, tmp_path, capsys):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        japanese()[0].figure.canvas.draw()
-    assert [warning.category for warning in caught] == [plot.MissingFontWarning]
     with saving_picture(tmp_path / "labels.png"):
         japanese()
     (line,) = capsys.readouterr().err.splitlines()
     assert "install a font" in line
 
 
-def test_a_newly_installed_font_supplies_the_characters(japanese, tmp_path, monkeypatch, caplog):
+def test_an_installed_font_supplies_the_characters(japanese, tmp_path, capsys, caplog):
     font, path = FontBuilder(1000), str(tmp_path / "font.ttf")
     glyphs = [".notdef", "any"]
     font.setupGlyphOrder(glyphs)
@@ -223,13 +217,14 @@ def test_a_newly_installed_font_supplies_the_characters(japanese, tmp_path, monk
     font.setupGlyf({name: TTGlyphPen(None).glyph() for name in glyphs})
     font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
     font.setupHorizontalHeader(ascent=800, descent=-200)
-    font.setupNameTable({"familyName": "Made Up", "styleName": "Medium"})
-    font.setupOS2(usWeightClass=500)
+    font.setupNameTable({"familyName": "Yu Gothic", "styleName": "Regular"})
+    font.setupOS2(usWeightClass=400)
     font.setupPost()
     font.save(path)
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [path])
-    ax = japanese()[0]
-    ax.figure.canvas.draw()  # Matplotlib warns here of any character that it cannot find.
+    font_manager.fontManager.addfont(path)
+    with saving_picture(tmp_path / "labels.png"):
+        ax = japanese()[0]
     assert row_labels(ax) == ["運転", "修理"]
-    assert "Made Up" in ax.get_yticklabels()[0].get_fontfamily()
+    assert not capsys.readouterr().err
     assert not caplog.records
+    assert "Yu Gothic" not in plt.rcParams["font.family"]

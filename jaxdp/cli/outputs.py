@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,6 @@ from typing import Annotated
 
 from typer import Option
 
-import jaxdp
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import aligned
@@ -30,6 +30,14 @@ _ALIGNED_ROWS = 60
 #: A workbook's About sheet shows this many characters of a parameter.
 _LONGEST_VALUE = 1000
 _DOTS_PER_INCH = 130
+#: Fonts of Linux, macOS and Windows, for the scripts that Matplotlib's own font lacks.
+_WIDE_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "Hiragino Sans GB", "Apple SD Gothic Neo"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+)
+#: How Matplotlib's warnings begin, one for each character that it cannot draw.
+_MISSING_GLYPH = r"Glyph \d+|Matplotlib currently does not support"
 
 
 def check_outputs(
@@ -103,15 +111,22 @@ def _cell(value: object) -> float | str:
 def saving_picture(path: Path) -> Iterator[None]:
     """Save the new figure that the body draws. No window is opened."""
     import matplotlib.pyplot as plt
+    from matplotlib import font_manager, get_cachedir
 
     plt.switch_backend("agg")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", jaxdp.plot.MissingFontWarning)
+    installed = font_manager.get_font_names()
+    fonts = plt.rcParams["font.family"] + [font for font in _WIDE_FONTS if font in installed]
+    with plt.rc_context({"font.family": fonts}), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_GLYPH)
         yield
-    for warning in caught:
-        note(f"Warning: {warning.message}")
-    try:
         with replacing(path) as draft:
             plt.gcf().savefig(draft, dpi=_DOTS_PER_INCH)
-    finally:
-        plt.close()
+    plt.close()
+    # Matplotlib does not see a new font until its list of fonts is deleted.
+    advice = (
+        "the picture shows boxes for some characters; install a font that has them, such as "
+        f"Noto Sans CJK, and delete {Path(get_cachedir(), 'fontlist-*.json')}"
+    )
+    messages = [str(warning.message) for warning in caught]
+    for message in dict.fromkeys(advice if re.match(_MISSING_GLYPH, x) else x for x in messages):
+        note(f"Warning: {message}")

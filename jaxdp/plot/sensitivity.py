@@ -8,7 +8,6 @@ from matplotlib import ticker
 from numpy.typing import ArrayLike
 
 from jaxdp.plot.axes import annotate, inches_for, new_axes, words
-from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import AmountScale
 
 #: Up to this many breakpoints are marked boldly, and written out where there is room.
@@ -17,7 +16,6 @@ _FEW_BREAKPOINTS = 25
 _LABELS_ACROSS = 55
 
 
-@with_fonts
 def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
     """Draw a bar for each parameter's elasticity, on a new figure.
 
@@ -63,7 +61,6 @@ def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
     return axes
 
 
-@with_fonts
 def breakpoints(
     parameter: str, points: ArrayLike, values: ArrayLike, changes: ArrayLike, label: str = "value"
 ) -> np.ndarray:

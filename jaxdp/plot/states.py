@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.model import MDP
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
-from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 from jaxdp.solver.history import History
@@ -58,7 +57,6 @@ def _section(
     return table, dict(axes[:2]), f" ({note})" if note else ""
 
 
-@with_fonts
 def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> Axes:
     """Draw the action in each state: as dots for one state axis, and as a heat map for two.
 
@@ -111,7 +109,6 @@ def _draw_policies(
         scale.add_colour_bar(mesh, first_row)
 
 
-@with_fonts
 def values(
     mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None, *, costs: bool = False
 ) -> Axes:
@@ -152,7 +149,6 @@ def _draw_values(
     return ax
 
 
-@with_fonts
 def grid(
     mdp: MDP,
     solution: Solution | ArrayLike,
@@ -227,7 +223,6 @@ def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
     quiver(columns * stride, rows * stride - 0.08, across, down, width=0.035 * stride, pivot=pivot)
 
 
-@with_fonts
 def solution(
     mdp: MDP, solution: Solution, *, costs: bool = False, through: Sequence[int] | None = None
 ) -> np.ndarray:
@@ -258,7 +253,6 @@ def solution(
     return axes
 
 
-@with_fonts
 def iterates(
     mdp: MDP, run: History, steps: Sequence[int] | None = None, *, costs: bool = False
 ) -> np.ndarray:
@@ -319,7 +313,6 @@ def _changing_steps(policies: Int[np.ndarray, " steps *space"]) -> list[int]:
     return steps[spread.round().astype(int)].tolist()
 
 
-@with_fonts
 def convergence(run: History, label: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the largest change in a value at each step of a `history`, on a logarithmic scale.
 

@@ -12,7 +12,6 @@ from matplotlib.axis import Axis
 
 from jaxdp.batch.layout import plain_labels
 from jaxdp.plot.axes import PANEL, annotate, heat_map, inches_for, literal, new_axes, place
-from jaxdp.plot.fonts import with_fonts
 from jaxdp.plot.scales import ActionScale, AmountScale
 
 #: The column of the scenarios' names, and the results that hold action labels.
@@ -75,7 +74,6 @@ class _Parameter(NamedTuple):
         return place(axis, self.name, self.labels)[self.places]
 
 
-@with_fonts
 def sweep(
     results: xr.Dataset | pd.DataFrame,
     names: str | Sequence[str],
