@@ -76,6 +76,12 @@ def test_sweeps_by_the_number_of_parameters():
     assert len(plot.sweep(table, "y", ["a", "c"])[0].collections[0].get_offsets()) == 3
 
 
+def test_only_a_parameter_that_varies_alone_gets_a_line():
+    table = pd.DataFrame({"a": [1, 2, 3], "b": [6, 4, 5], "c": [0.5, 0.1, 0.2], "y": [1, 3, 2]})
+    assert [ax.lines[0].get_linestyle() for ax in plot.sweep(table, "y")] == ["None"] * 3
+    assert plot.sweep(table, "y", ["a"])[0].lines[0].get_linestyle() == "-"
+
+
 def row_labels(ax):
     return [label.get_text() for label in ax.get_yticklabels()]
 
@@ -103,10 +109,10 @@ def test_iterates_of_one_axis_and_of_a_grid():
     axes = plot.iterates(gambler(), made_up_run(gambler(), np.arange(40)))
     assert (len(axes), axes[-2].get_title()) == (12, "Policy at step 39")
     assert axes[0].get_ylim() == axes[-2].get_ylim()
-    up, right, values = plot.iterates(grid_4x3(), made_up_run(grid_4x3(), [0, 2, 1]), [0, 2])
+    up, right = plot.iterates(grid_4x3(), made_up_run(grid_4x3(), [0, 2, 1]), [0, 2])
     assert (up.collections[-1].V < 0).all()
     assert (right.collections[-1].U > 0).all()
-    assert up.collections[0].get_clim() == values.collections[0].get_clim() == (0, 2)
+    assert (right.get_title(), right.texts[0].get_text()) == ("Values and policy at step 2", "2")
 
 
 def test_costs_are_minus_the_values():
@@ -134,33 +140,32 @@ def test_each_named_scenario_has_a_row():
     assert row_labels(value) == SCENARIOS["name"].tolist()
     assert value.yaxis_inverted()
     np.testing.assert_array_equal(value.lines[0].get_xdata(), SCENARIOS.start_value)
-    assert [text.get_text() for text in action.texts] == ["0", "no result", "-2", "3"]
-    assert action.collections[0].norm(0) == 0.5
+    np.testing.assert_array_equal(action.lines[0].get_xdata(), SCENARIOS.start_action)
 
 
-def test_each_named_scenario_has_a_line():
+def test_each_named_scenario_has_a_row_of_a_heat_map():
     table = SCENARIOS.merge(pd.DataFrame({"price": [2, 1]}), how="cross")
     table["start_value"] *= table.price
     table["start_action"] = np.repeat(["keep", "", "sell", "keep"], 2)
     value, action = plot.sweep(table, ["start_value", "start_action"], ["name", "price"])
-    lines = [line.get_ydata() for line in value.lines]
-    np.testing.assert_array_equal(lines, np.outer(SCENARIOS.start_value, [1, 2]))
-    assert [text.get_text() for text in value.figure.legends[0].texts] == row_labels(action)
+    cells = value.collections[0].get_array().filled(np.nan)
+    np.testing.assert_array_equal(cells, np.outer(SCENARIOS.start_value, [1, 2]))
+    assert row_labels(value) == SCENARIOS["name"].tolist()
     mesh = action.collections[0]
     assert mesh.get_array()[:, 0].tolist() == [0, None, 1, 0]
     assert (mesh.cmap.N, row_labels(mesh.colorbar.ax)) == (2, ["keep", "sell"])
 
 
-def test_a_dataset_plots_by_name_unless_there_are_hundreds():
+def test_a_dataset_plots_by_name():
     def named(names):
         numbers = ("variant", np.arange(len(names)))
         return xr.Dataset({"y": numbers, "status": numbers}, {"variant": names, "price": numbers})
 
     assert row_labels(plot.sweep(named(["b", "a", "b"]), "y")[0]) == ["b", "a", "b"]
     crossed = named(["b", "a"]).expand_dims(cost=[1, 2, 3], axis=1)
-    assert len(plot.sweep(crossed, "y")[0].lines) == 2
+    assert row_labels(plot.sweep(crossed, "y")[0]) == ["b", "a"]
     many = named([f"site {i}" for i in range(300)])
-    assert plot.sweep(many, "y")[0].get_xlabel() == "price"
+    assert plot.sweep(many, "y", ["price"])[0].get_xlabel() == "price"
     (thinned,) = plot.sweep(many, "y", ["name"])
     assert (len(thinned.lines[0].get_xdata()), row_labels(thinned)[:2]) == (
         300,
@@ -176,8 +181,8 @@ def test_a_nearly_constant_result_looks_constant():
 
 def test_elasticities_are_ranked_by_size():
     (ax,) = plot.elasticities({"rho": np.nan, "price": 0.5, "move_cost": -2.0, "fee": 0.0})
-    assert row_labels(ax) == ["move cost", "price", "fee", "rho"]
-    assert [bar.get_width() for bar in ax.patches] == [-2, 0.5, 0, 0]
+    assert row_labels(ax) == ["move cost", "price", "fee"]
+    assert [bar.get_width() for bar in ax.patches] == [-2, 0.5, 0]
     assert ax.yaxis_inverted()
 
 

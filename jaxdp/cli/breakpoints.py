@@ -16,15 +16,13 @@ from jaxdp.cli import outputs
 from jaxdp.cli.baseline import objective
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import read_range
-from jaxdp.cli.wording import State, named_state, note, shown, state_text
+from jaxdp.cli.wording import State, named_state, shown, state_text
 
 _Points = Float[np.ndarray, " points"]
 _Policies = Int[np.ndarray, "points S"]
 
 #: A breakpoint is located to this share of the range.
 _RESOLUTION = 1e-6
-#: The pairs of a state and an action that one sweep reports on.
-_PAIRS_AT_ONCE = 2**24
 _STATES_LISTED = 3
 
 
@@ -90,12 +88,6 @@ def breakpoints(
         "changes": f"the first few of them, as ({', '.join(mdp.states)}): old -> new action",
     }
     outputs.give_table(question, out, table, meanings, named_state(mdp.states, start), [name])
-    new = [row for row in range(len(rows)) if row == 0 or actions[row] != actions[row - 1]]
-    steps = ", ".join(f"{shown(actions[row])} from {points[row]:.6g}" for row in new)
-    note(
-        f"The policy changes at {len(before):,} values of {name} between {low:g} and {high:g}. "
-        f"The action at the start is {steps}."
-    )
     if picture:
         curve = np.append(points, high), np.append(values[rows], values[-1])
         with outputs.saving_picture(picture):
@@ -130,21 +122,19 @@ def _solve(question: Question, name: str, mdp: MDP, start: State, points: _Point
         best = jaxdp.optimal_actions(model, solution).reshape(-1, *shape)[0]
         return {"start_value": objective(model, solution)[start], "best_actions": best.ravel()}
 
-    shape, pairs = (mdp.num_states, mdp.num_actions), mdp.num_states * mdp.num_actions
+    shape = mdp.num_states, mdp.num_actions
     what = f"following {len(points):,} changes of this model's policy"
-    check_memory(8.0 * len(points) * pairs, what, "give a narrower range", on_host=True)
-    build, values, masks = question.build, [], []
-    for part in np.array_split(points, min(-(-len(points) * pairs // _PAIRS_AT_ONCE), len(points))):
-        plan = Plan(build, {name: part}, None, question.fixed, ())
-        sweep = Sweep(Recipe(build, question.solver, measure, ()), plan)
-        results, statuses = sweep.results(None, None, False)
-        if statuses.any():
-            row = int(statuses.argmax())
-            cause = cause_of(plan, row, Status(statuses[row]))
-            raise SolveError(f"at {name} = {part[row]:.6g}: {cause}; or give a narrower range")
-        values.append(results["start_value"].to_numpy())
-        masks.append(results["best_actions"].to_numpy().reshape(-1, *shape) > 0)
-    return _Solved(points, np.concatenate(values), np.concatenate(masks))
+    # The sweep gives the masks as floats, and the search holds a few copies as booleans.
+    check_memory(16.0 * len(points) * np.prod(shape), what, "give a narrower range", on_host=True)
+    plan = Plan(question.build, {name: points}, None, question.fixed, ())
+    sweep = Sweep(Recipe(question.build, question.solver, measure, ()), plan)
+    results, statuses = sweep.results(None, None, False)
+    if statuses.any():
+        row = int(statuses.argmax())
+        cause = cause_of(plan, row, Status(statuses[row]))
+        raise SolveError(f"at {name} = {points[row]:.6g}: {cause}; or give a narrower range")
+    best = results["best_actions"].to_numpy().reshape(-1, *shape) > 0
+    return _Solved(points, results["start_value"].to_numpy(), best)
 
 
 def _steady_policies(best: Bool[np.ndarray, "points S A"]) -> _Policies:

@@ -30,12 +30,10 @@ _ALIGNED_ROWS = 60
 #: A workbook's About sheet shows this many characters of a parameter.
 _LONGEST_VALUE = 1000
 _DOTS_PER_INCH = 130
-#: Fonts of Linux, macOS and Windows, for the scripts that Matplotlib's own font lacks.
-_WIDE_FONTS = (
-    *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback"),
-    *("Arial Unicode MS", "Hiragino Sans GB", "Apple SD Gothic Neo"),
-    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
-)
+#: Common fonts for the scripts that Matplotlib's own font lacks.
+_LINUX_FONTS = ("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback")
+_MACOS_FONTS = ("Arial Unicode MS", "Hiragino Sans GB", "Apple SD Gothic Neo")
+_WINDOWS_FONTS = ("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI")
 #: How Matplotlib's warnings begin, one for each character that it cannot draw.
 _MISSING_GLYPH = r"Glyph \d+|Matplotlib currently does not support"
 
@@ -115,7 +113,8 @@ def saving_picture(path: Path) -> Iterator[None]:
 
     plt.switch_backend("agg")
     installed = font_manager.get_font_names()
-    fonts = plt.rcParams["font.family"] + [font for font in _WIDE_FONTS if font in installed]
+    common = _LINUX_FONTS + _MACOS_FONTS + _WINDOWS_FONTS
+    fonts = plt.rcParams["font.family"] + [font for font in common if font in installed]
     with plt.rc_context({"font.family": fonts}), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _MISSING_GLYPH)
         yield

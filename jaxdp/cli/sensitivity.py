@@ -47,21 +47,15 @@ def sensitivity(
     table |= {header: [column[name] for name in names] for header, column in columns.items()}
     meanings = {
         "start_value": f"{value:.10g}: from the start, {legend.value}",
-        "derivative": "the change in start_value for each unit that the parameter rises",
+        "derivative": "the change in start_value for each unit that the parameter rises. It is "
+        "0 for a threshold that acts in whole steps, whose effect jaxdp sweep shows",
         "elasticity": "the change in start_value, in percent of its size, if the parameter grows "
         "by 1 percent. Both hold for small changes",
     }
     outputs.give_table(question, out, table, meanings, named_state(mdp.states, start))
-    if missing := [name for name in names if not np.isfinite(slope[name])]:
-        note(f"No derivative was found for {', '.join(missing)}.")
-    if flat := [name for name in names if slope[name] == 0]:
-        note(
-            f"A derivative of 0, as for {', '.join(flat)}, may belong to a threshold that acts "
-            "in whole steps; jaxdp sweep shows its effect."
-        )
     if picture:
         with outputs.saving_picture(picture):
-            jaxdp.plot.elasticities({x: elasticity[x] for x in names if np.isfinite(elasticity[x])})
+            jaxdp.plot.elasticities(elasticity)
 
 
 def _real_parameters(question: Question) -> dict[str, float]:

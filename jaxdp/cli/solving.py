@@ -82,7 +82,7 @@ def solve(
             elif show:
                 jaxdp.plot.iterates(mdp, run, steps, costs=costs)
             else:
-                jaxdp.plot.solution(mdp, solution, costs=costs, through=start)
+                jaxdp.plot.solution(mdp, solution, costs=costs)
 
 
 def _read_first_policy(question: Question, text: str, mdp: MDP) -> GivenPolicy:

@@ -197,6 +197,5 @@ def _draw(path: Path, plan: Plan, table: Table, found: Table) -> None:
     repeats = ("gain", "average_cost", "baseline_states_differing")
     shown = [name for name in found if name not in repeats]
     frame = pd.DataFrame({name: table[name] for name in (*over, *shown)})
-    frame["start_action"] = frame["start_action"].mask(frame["start_action"] == "").infer_objects()
     with outputs.saving_picture(path):
         jaxdp.plot.sweep(frame, shown, over)

@@ -1,6 +1,5 @@
 """What the pictures share: figures, labelled axes and heat maps."""
 
-import functools
 import math
 from collections.abc import Mapping
 
@@ -23,15 +22,10 @@ _LONGEST_LABEL = 40
 #: An axis with at most this many numbers, well apart, has a tick at each.
 _FEW_TICKS = 6
 
-#: `annotate(ax, text, point, offset)`: small text beside a point.
-annotate = functools.partial(Axes.annotate, textcoords="offset points", size=8)
 
-
-def new_axes(
-    count: int = 1, panel: tuple[float, float] = PANEL, margin: float = 0, columns: int = 0
-) -> np.ndarray:
-    """Panels on a new figure, by default in up to three columns. `margin` adds inches of width."""
-    columns = columns or (2 if count == 4 else min(count, 3))
+def new_axes(count: int = 1, panel: tuple[float, float] = PANEL, margin: float = 0) -> np.ndarray:
+    """Panels on a new figure, in up to three columns. `margin` adds inches of width."""
+    columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     size = panel[0] * columns + margin, panel[1] * rows
     figure = plt.figure(figsize=size, layout="constrained")

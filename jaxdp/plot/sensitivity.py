@@ -7,19 +7,14 @@ import numpy as np
 from matplotlib import ticker
 from numpy.typing import ArrayLike
 
-from jaxdp.plot.axes import annotate, inches_for, new_axes, words
+from jaxdp.plot.axes import inches_for, new_axes, words
 from jaxdp.plot.scales import AmountScale
-
-#: Up to this many breakpoints are marked boldly, and written out where there is room.
-_FEW_BREAKPOINTS = 25
-#: The written breakpoints that fit side by side along the range.
-_LABELS_ACROSS = 55
 
 
 def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
     """Draw a bar for each parameter's elasticity, on a new figure.
 
-    The largest in size is at the top. One that is not finite is marked "undefined", at the bottom.
+    The largest in size is at the top. One that is not finite is left out.
 
     Args:
         elasticities: By each parameter's name, the percentage by which the result changes if the
@@ -29,35 +24,28 @@ def elasticities(elasticities: Mapping[str, float]) -> np.ndarray:
         An array `[1]` of the Matplotlib axes.
 
     Raises:
-        ValueError: If there is no elasticity.
+        ValueError: If no elasticity is finite.
 
     Example:
         >>> (ax,) = jaxdp.plot.elasticities({"move_cost": -0.1, "price": 1.1})
         >>> [label.get_text() for label in ax.get_yticklabels()]
         ['price', 'move cost']
     """
-    if not elasticities:
+    finite = [name for name, amount in elasticities.items() if np.isfinite(amount)]
+    if not finite:
         raise ValueError("there is no elasticity to plot")
-    amounts = np.array(list(elasticities.values()), float)
-    lengths = np.where(np.isfinite(amounts), amounts, 0)
-    order = np.lexsort((-np.abs(lengths), ~np.isfinite(amounts)))
-    amounts, lengths, names = amounts[order], lengths[order], np.array(list(elasticities))[order]
+    names = sorted(finite, key=lambda name: -abs(elasticities[name]))
+    lengths = np.array([elasticities[name] for name in names], float)
 
     axes = new_axes(1, (5.5, 1.3 + 0.32 * max(len(names), 3)), margin=inches_for(names))
-    ax, rows = axes[0], np.arange(len(names))
-    bars = ax.barh(rows, lengths, color=np.where(lengths < 0, "C3", "C0"))
-    texts = [f"{x + 0:.3g}" if np.isfinite(x) else "undefined" for x in amounts]
-    ax.bar_label(bars, texts, padding=3, size=9)
+    ax, captions = axes[0], [words(name) for name in names]
+    colours = np.where(lengths < 0, "C3", "C0")
+    bars = ax.barh(range(len(names)), lengths, color=colours, tick_label=captions)
+    ax.bar_label(bars, fmt="{:.3g}", padding=3, size=9)
     ax.axvline(0, color="0.2", linewidth=0.8)
-    ax.set_yticks(rows, [words(name) for name in names])
-    low, high = min(lengths.min(), 0), max(lengths.max(), 0)
-    room = 0.25 * (high - low) or 1
-    ax.set(
-        xlim=(low - room * (low < 0), high + room),
-        ylim=(len(names) - 0.4, -0.6),
-        xlabel="elasticity: % change in the result for a 1% rise in the parameter",
-        title="Which parameter matters most",
-    )
+    ax.use_sticky_edges = False
+    ax.set(xmargin=0.25, ylim=(len(names) - 0.4, -0.6), title="Which parameter matters most")
+    ax.set_xlabel("elasticity: % change in the result for a 1% rise in the parameter")
     return axes
 
 
@@ -93,28 +81,16 @@ def breakpoints(
     figure = plt.figure(figsize=(8, 5.8), layout="constrained")
     above, below = axes = figure.subplots(2, sharex=True, height_ratios=[3, 2])
     inner, count = points[1:-1], len(changes)
-    few = count <= _FEW_BREAKPOINTS
 
     above.plot(points, values)
-    above.plot(inner, values[1:-1], "C1o", markersize=5 if few else 2, label="the policy changes")
+    above.plot(inner, values[1:-1], "C1.", label="the policy changes")
     above.set_ylim(AmountScale(label, values).label_axis(above.yaxis))
     above.set_title(f"{count or 'No'} breakpoint{'s' * (count != 1)} along {words(parameter)}")
+    above.legend()
 
-    below.vlines(inner, 0, changes, "C1", linewidth=2 if few else 0.8)
+    below.vlines(inner, 0, changes, "C1")
     below.set(xlabel=words(parameter), ylabel="states that change")
-    below.set_ylim(0, changes.max(initial=1) * (1.4 if few else 1.05))
+    below.set_ylim(0, 1.05 * changes.max(initial=1))
     below.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
     below.ticklabel_format(axis="x", useOffset=False)
-    if count:
-        above.legend()
-    else:
-        message = "One policy is best over the whole range"
-        below.text(0.5, 0.5, message, ha="center", va="center", transform=below.transAxes)
-    # Of breakpoints that are too close to read, only the one that changes most is written out.
-    written: list[float] = []
-    for index in np.argsort(-changes, kind="stable") if few else ():
-        point, tip = inner[index], (inner[index], changes[index])
-        if all(abs(point - other) > np.ptp(points) / _LABELS_ACROSS for other in written):
-            written.append(point)
-            annotate(below, f"{point:.4g}", tip, (0, 3), rotation=90, ha="center", va="bottom")
     return axes

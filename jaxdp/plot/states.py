@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
 from matplotlib.colorizer import Colorizer
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike
 
 from jaxdp.backend.shapes import AnyArray
@@ -28,8 +27,6 @@ _MOST_ARROWS = 30
 #: A stochastic policy gets an arrow for each action that has this share of the highest probability.
 _NEARLY_LIKELIEST = 0.99
 
-#: A state's indices.
-_State = Sequence[int] | None
 _Result = Solution | ArrayLike
 _Cells = Float[np.ndarray, "rows columns"]
 
@@ -45,15 +42,12 @@ def _amounts(mdp: MDP, result: _Result, costs: bool) -> tuple[Float[np.ndarray, 
     return (0 - table, "cost") if costs else (table, "value")
 
 
-def _section(
-    mdp: MDP, table: np.ndarray, through: _State
-) -> tuple[np.ndarray, dict[str, AnyArray], str]:
+def _section(mdp: MDP, table: np.ndarray) -> tuple[np.ndarray, dict[str, AnyArray], str]:
     """A table on the first two state axes, those axes, and a note of where the rest are held."""
-    axes, rest = list(mdp.states.items()), tuple(through or [0] * len(mdp.shape))[2:]
-    fixed = zip(axes[2:], rest, strict=True)
-    note = ", ".join(f"{words(name)} = {literal(labels[at])}" for (name, labels), at in fixed)
-    for index in reversed(rest):
-        table = table[..., index]
+    axes = list(mdp.states.items())
+    note = ", ".join(f"{words(name)} = {literal(labels[0])}" for name, labels in axes[2:])
+    for _ in axes[2:]:
+        table = table[..., 0]
     return table, dict(axes[:2]), f" ({note})" if note else ""
 
 
@@ -88,14 +82,12 @@ def _action_scale(mdp: MDP) -> ActionScale:
     return ActionScale("action", labels)
 
 
-def _draw_policies(
-    mdp: MDP, policies: dict[str, _Result], panels: np.ndarray, through: _State = None
-) -> None:
+def _draw_policies(mdp: MDP, policies: dict[str, _Result], panels: np.ndarray) -> None:
     """Each policy on its panel, under its title, all on one scale."""
     scale = _action_scale(mdp)
     indices = np.array([_field(mdp, result, "policy") for result in policies.values()])
     blank = (indices < 0) | np.asarray(mdp.terminal).reshape(mdp.shape)
-    tables, axes, note = _section(mdp, np.where(blank, np.nan, scale.numbers[indices]), through)
+    tables, axes, note = _section(mdp, np.where(blank, np.nan, scale.numbers[indices]))
     for title, table, ax in zip(policies, tables, panels, strict=True):
         if table.ndim == 1:
             ax.plot(place(ax.xaxis, *next(iter(axes.items()))), table, "o", markersize=4)
@@ -130,14 +122,9 @@ def values(
         >>> jaxdp.plot.values(mdp, jaxdp.solve(mdp)).get_title()
         'Values'
     """
-    return _draw_values(mdp, solution, ax or new_axes()[0], costs)
-
-
-def _draw_values(
-    mdp: MDP, result: _Result, ax: Axes, costs: bool, when: str = "", through: _State = None
-) -> Axes:
-    amounts, noun = _amounts(mdp, result, costs)
-    table, axes, note = _section(mdp, amounts, through)
+    ax = ax or new_axes()[0]
+    amounts, noun = _amounts(mdp, solution, costs)
+    table, axes, note = _section(mdp, amounts)
     if len(axes) == 1:
         ((name, labels),) = axes.items()
         ax.plot(place(ax.xaxis, name, labels), table, "o" if labels.dtype.kind == "U" else ".-")
@@ -145,7 +132,7 @@ def _draw_values(
         ax.ticklabel_format(axis="y", useOffset=False)
     else:
         colour_bar(heat_map(ax, table, axes), noun)
-    ax.set_title(f"{noun.title()}s{when}{note}", wrap=True)
+    ax.set_title(f"{noun.title()}s{note}", wrap=True)
     return ax
 
 
@@ -185,21 +172,16 @@ def grid(
         if chances is not None:
             chosen = chances >= _NEARLY_LIKELIEST * chances.max(-1, keepdims=True)
         arrows = chosen[0] if solution.policy.ndim > 2 else chosen
-    colour_bar(_shade_cells(mdp, table, ax), noun)
+    # Only the light part of the palette, on which black text and arrows can be read.
+    palette = ListedColormap(colormaps["viridis"](np.linspace(0.45, 1, 256)))
+    colours = Colorizer(palette.with_extremes(bad="0.25"))
+    colour_bar(heat_map(ax, np.where(walls_of(mdp), np.nan, table), mdp.states, colours), noun)
+    ax.set(aspect="equal", ylim=(mdp.shape[0] - 0.5, -0.5))
     _write_cells(mdp, table, ax)
     if arrows is not None:
         _draw_arrows(mdp, arrows, ax)
     ax.set_title(f"{noun.title()}s" + " and policy" * (arrows is not None))
     return ax
-
-
-def _shade_cells(mdp: MDP, table: _Cells, ax: Axes, norm: Normalize | None = None) -> QuadMesh:
-    # Only the light part of the palette, on which black text and arrows can be read.
-    palette = ListedColormap(colormaps["viridis"](np.linspace(0.45, 1, 256)))
-    colours = Colorizer(palette.with_extremes(bad="0.25"), norm)
-    mesh = heat_map(ax, np.where(walls_of(mdp), np.nan, table), mdp.states, colours)
-    ax.set(aspect="equal", ylim=(mdp.shape[0] - 0.5, -0.5))
-    return mesh
 
 
 def _write_cells(mdp: MDP, table: _Cells, ax: Axes) -> None:
@@ -223,17 +205,13 @@ def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
     quiver(columns * stride, rows * stride - 0.08, across, down, width=0.035 * stride, pivot=pivot)
 
 
-def solution(
-    mdp: MDP, solution: Solution, *, costs: bool = False, through: Sequence[int] | None = None
-) -> np.ndarray:
+def solution(mdp: MDP, solution: Solution, *, costs: bool = False) -> np.ndarray:
     """Draw a solution on a new figure: `grid` for a gridworld, and otherwise `policy` and `values`.
 
     Args:
         mdp: The model that was solved.
         solution: Its solution. A finite horizon shows its first step.
         costs: Show minus the values, and call them costs.
-        through: A state's index along each axis. Only two state axes can be drawn, and the others
-            are held at this state's labels; by default, at their first.
 
     Returns:
         An array of Matplotlib axes: `[1]` for a gridworld, and otherwise `[2]`.
@@ -247,10 +225,8 @@ def solution(
     """
     if is_grid(mdp):
         return np.array([grid(mdp, solution, costs=costs)])
-    axes = new_axes(2)
-    _draw_policies(mdp, {"Policy": solution}, axes[:1], through)
-    _draw_values(mdp, solution, axes[1], costs, through=through)
-    return axes
+    left, right = new_axes(2)
+    return np.array([policy(mdp, solution, left), values(mdp, solution, right, costs=costs)])
 
 
 def iterates(
@@ -258,18 +234,19 @@ def iterates(
 ) -> np.ndarray:
     """Draw the policy at some steps of a `history`, and then the values at the last of them.
 
-    The policies share one colour scale. A gridworld's are arrows, on cells that are shaded by that
-    step's values.
+    The policies share one colour scale. A gridworld gets a `grid` for each step, which has that
+    step's values already.
 
     Args:
         mdp: The model, which gives the labels.
         run: What `jaxdp.history` returned.
         steps: The steps to draw. By default they run up to the last at which the policy changes.
-            If those are more than eleven, they are spread over the steps at which it changes.
+            If those are more than eleven, eleven are spread evenly over them.
         costs: Show minus the values, and call them costs.
 
     Returns:
-        An array of a new figure's Matplotlib axes: one for each step, and one for the values.
+        An array of a new figure's Matplotlib axes: one for each step, and except for a gridworld,
+        one for the values.
 
     Raises:
         ValueError: If `steps` is empty, or lists a step that the history lacks.
@@ -284,33 +261,23 @@ def iterates(
     steps = _changing_steps(policies) if steps is None else list(dict.fromkeys(steps))
     if not steps or not all(0 <= step < len(policies) for step in steps):
         raise ValueError(f"steps must list some of 0 to {len(policies) - 1}, not {steps}")
-    axes, when = new_axes(len(steps) + 1), f" at step {steps[-1]}"
-    titled = {f"Policy at step {step}": policies[step] for step in steps}
-    if not is_grid(mdp):
-        _draw_policies(mdp, titled, axes[:-1])
-        _draw_values(mdp, all_values[steps[-1]], axes[-1], costs, when)
+    if is_grid(mdp):
+        axes = new_axes(len(steps))
+        for step, ax in zip(steps, axes, strict=True):
+            grid(mdp, all_values[step], policies[step], ax, costs=costs)
+            ax.set_title(f"{ax.get_title()} at step {step}")
         return axes
-
-    tables, nouns = zip(*(_amounts(mdp, all_values[step], costs) for step in steps), strict=True)
-    shared = Normalize()
-    shared.autoscale(np.array(tables)[:, ~walls_of(mdp)])
-    for (title, arrows), table, ax in zip(titled.items(), tables, axes, strict=False):
-        _shade_cells(mdp, table, ax, shared)
-        _draw_arrows(mdp, arrows, ax)
-        ax.set_title(title)
-    colour_bar(_shade_cells(mdp, tables[-1], axes[-1], shared), nouns[-1], axes)
-    _write_cells(mdp, tables[-1], axes[-1])
-    axes[-1].set_title(f"{nouns[-1].title()}s{when}")
+    axes = new_axes(len(steps) + 1)
+    _draw_policies(mdp, {f"Policy at step {step}": policies[step] for step in steps}, axes[:-1])
+    last = values(mdp, all_values[steps[-1]], axes[-1], costs=costs)
+    last.set_title(f"{last.get_title()} at step {steps[-1]}", wrap=True)
     return axes
 
 
 def _changing_steps(policies: Int[np.ndarray, " steps *space"]) -> list[int]:
     changed = np.diff(policies.reshape(len(policies), -1), axis=0).any(1)
-    steps = np.flatnonzero(np.append(True, changed))
-    if steps[-1] < _MOST_STEPS:
-        return list(range(steps[-1] + 1))
-    spread = np.linspace(0, len(steps) - 1, min(len(steps), _MOST_STEPS))
-    return steps[spread.round().astype(int)].tolist()
+    last = np.flatnonzero(np.append(True, changed))[-1]
+    return np.linspace(0, last, min(last + 1, _MOST_STEPS), dtype=int).tolist()
 
 
 def convergence(run: History, label: str | None = None, ax: Axes | None = None) -> Axes:
