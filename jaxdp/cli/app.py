@@ -9,7 +9,6 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Annotated, TypeVar, get_origin
 
 import jax
@@ -21,20 +20,18 @@ from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.backend.machine import fit_thread_pools_to_quota
 from jaxdp.backend.shutdown import flush_open_files
 from jaxdp.backend.spelling import command_line_spelling
-from jaxdp.cli.baseline import BaselineFile
 from jaxdp.cli.breakpoints import breakpoints
 from jaxdp.cli.catalogue import FileOptions
 from jaxdp.cli.describing import describe_problem, list_problems
-from jaxdp.cli.outputs import PictureFile
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
 from jaxdp.cli.sensitivity import sensitivity
-from jaxdp.cli.settings import Solver, read_ranges, read_shard
+from jaxdp.cli.settings import Solver
 from jaxdp.cli.solving import solve
+from jaxdp.cli.sweeping import sweep
+from jaxdp.cli.wording import BAD_INPUT, FAILED, INTERRUPTED
 
 T = TypeVar("T")
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 app = typer.Typer(
     help="Solve Markov decision processes exactly, with a true error bound.",
@@ -113,35 +110,6 @@ def _add_command(function: Callable[..., None]) -> None:
     vars(command)["__signature__"] = inspect.Signature(options)
     command.__annotations__ = {x.name: x.annotation for x in options}
     app.command(function.__name__, help=function.__doc__)(command)
-
-
-def sweep(
-    question: Question,
-    grid: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=VALUES", help="start:stop:count, or a list; repeatable."),
-    ] = None,
-    scenarios: Annotated[
-        Path | None, Option(help="A row for each scenario: .csv, .tsv or .xlsx.")
-    ] = None,
-    static: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A size of your own function; repeatable.")
-    ] = None,
-    baseline: BaselineFile = None,
-    out: Annotated[
-        Path | None, Option(help=".csv, .tsv, .xlsx or .zarr; by default, print.")
-    ] = None,
-    picture: PictureFile = None,
-    store: Annotated[Path | None, Option(help="Keep finished chunks in this Zarr store.")] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
-) -> None:
-    """Solve a model for many parameter values, and write a row for each."""
-    # pandas and xarray load slowly, and most commands do not need them.
-    from jaxdp.cli.sweeping import run_sweep
-
-    axes, share = read_ranges(grid or [], question.build), read_shard(shard)
-    if not run_sweep(question, axes, scenarios, static or [], baseline, out, picture, store, share):
-        raise typer.Exit(FAILED)
 
 
 for function in (solve, sweep, breakpoints, sensitivity):

@@ -2,50 +2,55 @@
 
 import shutil
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-import pandas as pd
-import xarray as xr
+from typer import Exit, Option
 
-import jaxdp
-from jaxdp import Status
+from jaxdp import Status, io
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.fingerprint import digest_of
-from jaxdp.batch.job import RESERVED, Recipe
-from jaxdp.batch.layout import plain_labels
-from jaxdp.batch.plan import Plan
-from jaxdp.batch.run import Sweep, cause_of
 from jaxdp.cli import outputs
+from jaxdp.cli.baseline import BaselineFile
 from jaxdp.cli.describing import section
-from jaxdp.cli.figures import Figures, start_actions
-from jaxdp.cli.outputs import Table
 from jaxdp.cli.question import Question
-from jaxdp.cli.report import in_one_line
-from jaxdp.cli.settings import Points
-from jaxdp.cli.wording import Legend, note
-from jaxdp.io import read_scenarios
+from jaxdp.cli.settings import Points, read_ranges, read_shard
+from jaxdp.cli.wording import FAILED, note
 from jaxdp.io.sheets import check_rows
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
 _RESUMABLE = 1000
-#: This many failed scenarios are built again to name their faults. The rest get general advice.
-_EXPLAINED = 1000
-#: If the problem was given in costs, these columns change their sign, and take these names.
-_AS_COSTS = {"start_value": "start_value", "reward": "cost", "gain": "average_cost"}
 
 
-def run_sweep(
+def sweep(
     question: Question,
-    grid: dict[str, Points],
-    scenarios: Path | None,
-    static: list[str],
-    baseline: Path | None,
-    out: Path | None,
-    picture: Path | None,
-    store: Path | None,
-    shard: tuple[int, int] | None,
-) -> bool:
-    """Solve the scenarios and give their table. Returns whether none failed."""
+    grid: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUES", help="start:stop:count, or a list; repeatable."),
+    ] = None,
+    scenarios: Annotated[
+        Path | None, Option(help="A row for each scenario: .csv, .tsv or .xlsx.")
+    ] = None,
+    static: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A size of your own function; repeatable.")
+    ] = None,
+    baseline: BaselineFile = None,
+    out: Annotated[
+        Path | None, Option(help=".csv, .tsv, .xlsx or .zarr; by default, print.")
+    ] = None,
+    picture: outputs.PictureFile = None,
+    store: Annotated[Path | None, Option(help="Keep finished chunks in this Zarr store.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
+) -> None:
+    """Solve a model for many parameter values, and write a row for each."""
+    # These load pandas and xarray, which are slow to load, and which most commands do not need.
+    from jaxdp.batch.job import Recipe
+    from jaxdp.batch.plan import Plan
+    from jaxdp.batch.run import Sweep
+    from jaxdp.cli.figures import Figures
+    from jaxdp.cli.sweep_table import column_meanings, draw, result_columns, whole_table
+
+    axes, share = read_ranges(grid or [], question.build), read_shard(shard)
     if not grid and scenarios is None:
         raise ValueError("give --grid NAME=VALUES or --scenarios FILE")
     to_zarr = out is not None and out.suffix.lower() == ".zarr"
@@ -56,33 +61,33 @@ def run_sweep(
     build, files, frame = question.build, question.files, None
     inputs = [scenarios, baseline, *question.sources]
     if scenarios is not None:
-        frame = read_scenarios(scenarios, build, sheet=files.sheet, encoding=files.encoding)
+        frame = io.read_scenarios(scenarios, build, sheet=files.sheet, encoding=files.encoding)
         inputs += frame.attrs["sources"]
     outputs.check_outputs(out, picture, *inputs, allow_zarr=True)
-    plan = Plan(build, grid, frame, question.fixed, static)
+    plan = Plan(build, axes, frame, question.fixed, static or [])
     if out:
         check_rows(out, plan.size)
     scratch = None
     if out and not (to_zarr or store) and plan.size >= _RESUMABLE:
-        scratch = _scratch_store(out, question, grid, inputs)
+        scratch = _scratch_store(out, question, axes, inputs)
 
     figures = Figures(question, plan, baseline)
     sweep = Sweep(Recipe(build, question.solver, figures, ("value", "action") * to_zarr), plan)
-    results, statuses = sweep.results(out if to_zarr else store or scratch, shard, None)
+    results, statuses = sweep.results(out if to_zarr else store or scratch, share, None)
     if waiting := int((statuses == Status.NOT_RUN).sum()):
         note(f"This shard is done; scenarios left for the others: {waiting:,}.")
-        return not (statuses > 0).any()
+        raise Exit(FAILED if (statuses > 0).any() else 0)
 
     legend = question.legend("gain" in results)
-    found = _figures(sweep, results, legend)
-    table = _table(plan, results, found, {} if frame is None else frame.attrs["carried"])
-    meanings = _meanings(found, legend, section(build, "Metrics"), figures.loss_is_worst)
+    found = result_columns(sweep, results, legend)
+    table = whole_table(plan, results, found, {} if frame is None else frame.attrs["carried"])
+    meanings = column_meanings(found, legend, section(build, "Metrics"), figures.loss_is_worst)
     if len(set(table.get("discount", ()))) > 1 and not legend.average:
         meanings["start_value"] += ", among rows with the same discount"
     start = figures.describe_start(list(sweep.jobs.values()))
     outputs.give_table(question, out, table, meanings, start, [x.key for x in plan.columns])
     if picture:
-        _draw(picture, plan, table, found)
+        draw(picture, plan, table, found)
     if scratch:
         shutil.rmtree(scratch)
 
@@ -90,9 +95,9 @@ def run_sweep(
     if len(failed):
         first = f"{plan.describe(int(failed[0]))}: {table['cause'][failed[0]]}"
         note(f"{len(failed):,} of {plan.size:,} scenarios failed; the first is {first}")
-    elif out:
+        raise Exit(FAILED)
+    if out:
         note(f"Solved {plan.size:,} scenarios into {out}")
-    return not len(failed)
 
 
 def _scratch_store(
@@ -105,97 +110,3 @@ def _scratch_store(
         *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),
     )
     return out.with_name(f"{out.name}.{request[:8]}.unfinished")
-
-
-def _figures(sweep: Sweep, results: xr.Dataset, legend: Legend) -> Table:
-    """The columns of results, in their order: the start's, the long run's, the baseline's."""
-    groups = sweep.plan.group_of(np.arange(sweep.plan.size)).tolist()
-    names = [sweep.jobs[group].action_names for group in groups]
-    found: Table = {"start_value": [], "start_action": start_actions(results, names)}
-    keys = [key for key in map(str, results) if key == "gain" or key not in RESERVED]
-    for key in sorted(keys, key=lambda key: (key.startswith("baseline_"), key != "reward", key)):
-        column = results[key].to_numpy().ravel()
-        if legend.costs and key in _AS_COSTS:
-            key, column = _AS_COSTS[key], 0 - column
-        if key == "baseline_states_differing":
-            found[key] = [int(x) if x == x else x for x in column.tolist()]
-        elif not key.startswith("start_action"):
-            found[key] = column.tolist()
-    return found
-
-
-def _meanings(
-    found: Table, legend: Legend, metrics: dict[str, str], loss_is_worst: bool
-) -> dict[str, str]:
-    """What each column means. `metrics` has the problem's descriptions of its metrics."""
-    step = legend.terms.step
-    where = "from the state where that is most" if loss_is_worst else "from the start"
-    loss = f"a {step} in the long run" if legend.average else f"in all, discounted, {where}"
-    known = {
-        "error_bound": "start_value is within this of the truth",
-        "start_value": f"from the start, {legend.value}",
-        "start_action": legend.action,
-        **dict.fromkeys(["gain", "average_cost"], "the same as start_value"),
-        "baseline_loss": f"what keeping the baseline loses against the best policy {loss}",
-        "baseline_loss_per_step": f"its loss on an average {step} in the long run, not "
-        "discounted; negative if the baseline does better there by doing worse sooner",
-        "baseline_states_differing": "the states in which the two take different actions",
-    }
-    average = f"on an average {step} of the best policy's long run, not discounted"
-    for name in found.keys() - known:
-        text = metrics.get(name, f"the {name}")
-        known[name] = f"{average}: {text[:1].lower()}{text[1:].rstrip('.')}"
-    return {name: known[name] for name in ("error_bound", *found)}
-
-
-def _table(plan: Plan, results: xr.Dataset, found: Table, carried: Table) -> Table:
-    """The parameters, the status, the figures `found`, and the scenarios' other columns."""
-    places = np.unravel_index(np.arange(plan.size), plan.shape)
-    statuses = results["status"].to_numpy().ravel()
-    table: Table = {}
-    if _is_named(plan):
-        table["name"] = np.asarray(plan.index)[places[0]].tolist()
-    for column in plan.columns:
-        values = column.values
-        listed = values if values.ndim == 1 and values.dtype != object else plain_labels(values)
-        table[column.key] = listed[places[column.axis]].tolist()
-    words = {status.value: status.name.lower() for status in Status}
-    table["status"] = [words[status] for status in statuses.tolist()]
-    table |= {"error_bound": results["error_bound"].to_numpy().ravel().tolist()} | found
-
-    table["cause"] = [""] * plan.size
-    for count, row in enumerate(np.flatnonzero(statuses).tolist()):
-        status = Status(statuses[row])
-        cause = cause_of(plan, row, status) if count < _EXPLAINED else status.advice
-        if status is Status.NAN_MEASURE:
-            cause = _missing_figure(next((k for k, x in found.items() if x[row] != x[row]), ""))
-        table["cause"][row] = in_one_line(cause)
-    for header, cells in carried.items():
-        while header.casefold() in map(str.casefold, table):
-            header += " (given)"
-        table[header] = [cells[row] for row in places[0].tolist()]
-    return table
-
-
-def _missing_figure(name: str) -> str:
-    """Why a scenario that was solved lacks this figure."""
-    if name == "start_value":
-        return "--start is not one of this scenario's states"
-    if name == "baseline_loss":
-        return "the baseline does not fit this scenario's states and actions, or never ends"
-    return "the policy mixes too slowly for its long-run figures to be proved, or a metric is NaN"
-
-
-def _is_named(plan: Plan) -> bool:
-    return plan.index is not None and plan.index.name == "name"
-
-
-def _draw(path: Path, plan: Plan, table: Table, found: Table) -> None:
-    over = [column.key for column in plan.columns]
-    if _is_named(plan) and len(plan.shape) <= 2:
-        over = ["name", *plan.dims[1:]]
-    repeats = ("gain", "average_cost", "baseline_states_differing")
-    shown = [name for name in found if name not in repeats]
-    frame = pd.DataFrame({name: table[name] for name in (*over, *shown)})
-    with outputs.saving_picture(path):
-        jaxdp.plot.sweep(frame, shown, over)

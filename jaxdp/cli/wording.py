@@ -11,6 +11,8 @@ from jaxdp.backend.shapes import Numbers
 
 #: A state's index along each axis.
 State = tuple[int, ...]
+#: The exit statuses.
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 @dataclasses.dataclass(frozen=True)

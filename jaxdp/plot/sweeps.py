@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from jaxdp.batch.layout import plain_labels
-from jaxdp.plot.axes import heat_map, inches_for, new_axes, place
+from jaxdp.plot.axes import heat_map, inches_for, new_axes, place, words
 from jaxdp.plot.scales import ActionScale, AmountScale
 
 #: The column of the scenarios' names, and the results that hold action labels.
@@ -104,10 +104,10 @@ def sweep(
         if len(crossed) <= 1:
             candidates = [_NAME, *crossed]
     shown = [_Result.of(table, name) for name in names]
-    others = [name for name in candidates if name != _NAME]
-    varying = [name for name in others if table[name].nunique(dropna=False) > 1]
-    if _NAME in candidates and len(varying) <= 1:
-        return _by_name(shown, table, varying)
+    varying = [name for name in candidates if table[name].nunique(dropna=False) > 1]
+    others = [name for name in varying if name != _NAME]
+    if _NAME in candidates and len(others) <= 1:
+        return _by_name(shown, table, others)
 
     parameters = [_Parameter.of(table, name) for name in varying or candidates[:1]]
     if not parameters:
@@ -155,7 +155,8 @@ def _map(ax: Axes, result: _Result, across: _Parameter, up: _Parameter) -> None:
     else:
         x, y = across.positions(ax.xaxis), up.positions(ax.yaxis)
         dots = ax.scatter(x, y, _dot_area(count), result.numbers, colorizer=result.scale.colours())
-        dots.set(edgecolor="0.3", linewidth=0.3)  # The outline keeps the palest dot in sight.
+        if isinstance(result.scale, ActionScale):
+            dots.set(edgecolor="0.3", linewidth=0.3)  # This keeps the palest action in sight.
         result.scale.add_colour_bar(dots)
 
 
@@ -169,19 +170,14 @@ def _by_name(results: list[_Result], table: pd.DataFrame, varying: list[str]) ->
         if varying:
             _map(ax, result, _Parameter.of(table, varying[0]), scenarios)
         else:
-            _rows(ax, result)
+            ax.plot(result.numbers, scenarios.places, "o", markersize=_dot_area(count) ** 0.5)
+            ax.locator_params(axis="x", nbins=4)
+            ax.set(xlim=result.scale.label_axis(ax.xaxis), xlabel="")
+            ax.grid(color="0.9")
         place(ax.yaxis, "", scenarios.labels, _MOST_ROWS)
-        ax.set_ylim(count - 0.5, -0.5)
+        ax.set(ylim=(count - 0.5, -0.5), title=words(result.scale.title))
         ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())
     return axes
-
-
-def _rows(ax: Axes, result: _Result) -> None:
-    """A dot for each row of the table."""
-    count = len(result.numbers)
-    ax.plot(result.numbers, np.arange(count), "o", markersize=_dot_area(count) ** 0.5)
-    ax.set_xlim(result.scale.label_axis(ax.xaxis))
-    ax.grid(color="0.9")
 
 
 def _has_names(results: xr.Dataset) -> bool:
