@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 #: Where `proc` and `sys` are.
 ROOT = Path("/")
@@ -33,39 +33,21 @@ def _least(controller: str, files: dict[int, list[str]]) -> float | None:
 
 
 def _groups(controller: str) -> Iterator[tuple[Path, int]]:
-    """The folders of the process's group and its visible ancestors, with their cgroup version."""
-    own_groups = {}
-    for line in _lines("cgroup"):
-        if entry := re.fullmatch(r"\d+:([^:]*):(/.*)", line):
-            if not entry[1]:
-                own_groups[2] = PurePosixPath(entry[2])
-            elif controller in entry[1].split(","):
-                own_groups[1] = PurePosixPath(entry[2])
-    for version, top_group, folder in _mounts(controller):
-        own = own_groups.get(version)
-        # A container's mount shows only the groups from `top_group` down.
-        if own is not None and own.is_relative_to(top_group):
-            below = own.relative_to(top_group)
-            if ".." not in below.parts:
-                yield from ((folder / group, version) for group in (below, *below.parents))
+    """The folders of the process's group and its ancestors, with their cgroup version.
 
-
-def _mounts(controller: str) -> Iterator[tuple[int, str, Path]]:
-    """The version, top group and folder of each mount that may hold this controller."""
-    for line in _lines("mountinfo"):
-        mount = re.fullmatch(r"(?:\S+ ){3}(\S+) (\S+) .*? - (cgroup2?) \S* (\S+)", line)
-        if mount and (mount[3] == "cgroup2" or controller in mount[4].split(",")):
-            folder = ROOT / _unescape(mount[2]).lstrip("/")
-            yield 2 if mount[3] == "cgroup2" else 1, _unescape(mount[1]), folder
-
-
-def _unescape(path: str) -> str:
-    """The mount table writes spaces and backslashes in octal."""
-    return re.sub(r"\\([0-7]{3})", lambda digits: chr(int(digits[1], 8)), path)
-
-
-def _lines(name: str) -> list[str]:
+    A container may have its own group at the top of the mount. The other folders are then absent.
+    """
     try:
-        return os.fsdecode((ROOT / "proc" / "self" / name).read_bytes()).split("\n")
-    except OSError:
-        return []
+        memberships = os.fsdecode((ROOT / "proc/self/cgroup").read_bytes())
+    except OSError:  # Not Linux.
+        return
+    mount = ROOT / "sys/fs/cgroup"
+    for controllers, name in re.findall(r"^\d+:([^:\n]*):/(.*)", memberships, re.MULTILINE):
+        own = Path(name)
+        if ".." in own.parts:  # The group is outside what is mounted.
+            continue
+        for group in (own, *own.parents):
+            if not controllers:
+                yield mount / group, 2
+            elif controller in controllers.split(","):
+                yield mount / controllers / group, 1

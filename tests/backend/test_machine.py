@@ -8,20 +8,12 @@ from jaxdp.backend import cgroups, machine
 from jaxdp.backend.limits import check_memory
 from jaxdp.batch import engine
 
-V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
-V1 = """\
-24 1 8:1 / / rw - ext4 /dev/sda1 rw
-33 25 0:28 {top} /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset
-34 25 0:29 {top} /sys/fs/cgroup/cpu,cpuacct rw shared:9 master:2 - cgroup cgroup rw,cpu,cpuacct
-35 25 0:30 {top} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory
-36 25 0:31 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw"""
 V1_UNLIMITED = 9223372036854771712
 
-#: The process's groups, the mount table, files under /sys/fs/cgroup, the bytes and the cores.
+#: The process's groups, files under /sys/fs/cgroup, the bytes and the cores.
 MACHINES = {
     "slurm v2": (
         "0::/slurm/job_7/step_0",
-        V2,
         {
             "slurm/memory.max": 9000,
             "slurm/job_7/memory.max": 2000,
@@ -36,7 +28,6 @@ MACHINES = {
     ),
     "slurm v1": (
         "5:cpuset:/other\n4:memory:/slurm/job_7/step_0\n3:cpu,cpuacct:/slurm\n0::/user.slice",
-        V1.format(top="/"),
         {
             "memory/memory.limit_in_bytes": V1_UNLIMITED,
             "memory/slurm/job_7/memory.limit_in_bytes": 3000,
@@ -50,7 +41,6 @@ MACHINES = {
     ),
     "docker v1": (
         "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc",
-        V1.format(top="/docker/abc"),
         {
             "memory/memory.limit_in_bytes": 4000,
             "cpu,cpuacct/cpu.cfs_quota_us": 100000,
@@ -59,24 +49,16 @@ MACHINES = {
         4000,
         2,
     ),
-    "docker v2": ("0::/", V2, {"memory.max": 5000, "cpu.max": "20000 100000"}, 5000, 1),
+    "docker v2": ("0::/", {"memory.max": 5000, "cpu.max": "20000 100000"}, 5000, 1),
     "odd names, and a quota above the affinity": (
         "0::/a:b c",
-        V2.replace("/sys/fs/cgroup", r"/sys/fs/cgroup/my\040groups"),
-        {"my groups/a:b c/memory.max": 6000, "my groups/cpu.max": "9900000 100000"},
+        {"a:b c/memory.max": 6000, "cpu.max": "9900000 100000"},
         6000,
         64,
     ),
-    "another group's mount": (
-        "4:memory:/docker/abcd",
-        V1.format(top="/docker/abc"),
-        {"memory/memory.limit_in_bytes": 1},
-        None,
-        64,
-    ),
-    "outside the namespace": ("0::/../other", V2, {"memory.max": 1}, None, 64),
-    "garbage": ("?\n0::/", f"?\n{V2}", {"memory.max": "", "cpu.max": "1 0"}, None, 64),
-    "not linux": (None, None, {}, None, 64),
+    "outside the namespace": ("0::/../other", {"memory.max": 1}, None, 64),
+    "garbage": ("?\n0::/", {"memory.max": "", "cpu.max": "1 0"}, None, 64),
+    "not linux": (None, {}, None, 64),
 }
 
 
@@ -85,10 +67,10 @@ def pretend(tmp_path, monkeypatch):
     """Puts the process on one of the machines, with 64 cores."""
 
     def on(name):
-        groups, mounts, files, *_ = MACHINES[name]
+        groups, files, *_ = MACHINES[name]
         tree = {f"sys/fs/cgroup/{path}": text for path, text in files.items()}
         if groups:
-            tree |= {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
+            tree |= {"proc/self/cgroup": groups}
         for path, text in tree.items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_text(f"{text}\n")
@@ -103,7 +85,7 @@ def pretend(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", MACHINES)
 def test_limits_are_the_least_over_the_own_group_and_its_ancestors(pretend, name):
     pretend(name)
-    assert (cgroups.memory_limit(), machine.core_count()) == MACHINES[name][3:]
+    assert (cgroups.memory_limit(), machine.core_count()) == MACHINES[name][2:]
 
 
 def test_a_job_beyond_the_groups_memory_is_refused(pretend):
