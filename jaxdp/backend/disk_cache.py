@@ -7,7 +7,6 @@ lock for every read, and so fails in a read-only folder. This one stands in for 
 import contextlib
 import os
 import re
-import threading
 import zlib
 from pathlib import Path
 
@@ -19,8 +18,7 @@ from jaxdp.backend.drafts import draft_of
 DEFAULT_SIZE_LIMIT = 500_000_000
 
 #: The names of entries and of their drafts. JAX's keys end in a SHA-256.
-_OWN_FILES = r".+-[0-9a-f]{64}\.jaxdp(\.[0-9a-f]{32})?"
-_JAX_FILES = r".+-[0-9a-f]{64}-(cache|atime)"
+_OWN_FILES = re.compile(r".+-[0-9a-f]{64}\.jaxdp(\.[0-9a-f]{32})?")
 _CHECKSUM_BYTES = 4
 
 
@@ -33,28 +31,19 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
 
     Args:
         folder: By default `jax_compilation_cache_dir` if that is set, and otherwise the user's
-            cache folder. If the default cannot be made, nothing is kept.
-
-    Raises:
-        OSError: If `folder` is given and cannot be made.
+            cache folder. If it cannot be made, nothing is kept.
     """
-    place = os.fspath(folder or jax.config.values["jax_compilation_cache_dir"] or "")
+    place = folder or jax.config.values["jax_compilation_cache_dir"] or _user_folder()
+    if place is None:
+        return
+    compilation_cache.reset_cache()
+    if "://" not in str(place):  # Remote storage is left to JAX.
+        place = Path(os.path.expanduser(place)).absolute()
+        limit = jax.config.values["jax_compilation_cache_max_size"]
+        # JAX has no public way to take a cache.
+        compilation_cache._cache = DiskCache(place, DEFAULT_SIZE_LIMIT if limit < 0 else limit)  # type: ignore[assignment]
+    jax.config.update("jax_compilation_cache_dir", str(place))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if "://" in place:  # Remote storage is left to JAX.
-        _install(place, None)
-        return
-    user_folder = _user_folder()
-    path = Path(os.path.expanduser(place)).absolute() if place else user_folder
-    if path is None:
-        return
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        if folder:
-            raise
-    limit = jax.config.values["jax_compilation_cache_max_size"]
-    limit = DEFAULT_SIZE_LIMIT if limit < 0 else limit
-    _install(str(path), DiskCache(path, limit, owns_jax_entries=path == user_folder))
 
 
 def _user_folder() -> Path | None:
@@ -68,27 +57,14 @@ def _user_folder() -> Path | None:
     return folder if folder.is_absolute() else None
 
 
-def _install(place: str, cache: "DiskCache | None") -> None:
-    """JAX has no public way to take a cache. Given None, it makes its own."""
-    compilation_cache.reset_cache()
-    jax.config.update("jax_compilation_cache_dir", place)
-    compilation_cache._cache = cache  # type: ignore[assignment]
-
-
 class DiskCache:
     """JAX's `CacheInterface`, without locks between processes: an entry is renamed into place
-    whole, and starts with a checksum. Any trouble with the disk is a miss.
+    whole, and starts with a checksum. Any trouble with the disk is a miss."""
 
-    With `owns_jax_entries`, entries in JAX's format count towards the limit and are deleted too.
-    Elsewhere than in jaxdp's own folder, they belong to other programs.
-    """
-
-    def __init__(self, folder: Path, size_limit: int, *, owns_jax_entries: bool = False) -> None:
+    def __init__(self, folder: Path, size_limit: int) -> None:
         self._path = folder  # JAX reads this name.
         self._size_limit = size_limit
-        self._names = re.compile(f"{_OWN_FILES}|{_JAX_FILES}" if owns_jax_entries else _OWN_FILES)
         self._bytes_until_trim = 0
-        self._trimming = threading.Lock()
 
     def get(self, key: str) -> bytes | None:
         entry = self._entry(key)
@@ -109,31 +85,26 @@ class DiskCache:
             return
         with contextlib.suppress(OSError):
             self._path.mkdir(parents=True, exist_ok=True)
-            self._make_room(len(content))
             with draft_of(entry, durable=False) as draft:
                 draft.write_bytes(content)
+            self._bytes_until_trim -= len(content)
+            if self._bytes_until_trim < 0:
+                self._trim()
 
     def _entry(self, key: str) -> Path:
         return self._path / f"{key}.jaxdp"
 
-    def _make_room(self, size: int) -> None:
+    def _trim(self) -> None:
         """Free a twentieth of the limit to spare, so that the folder is seldom listed."""
-        with self._trimming:
-            if size > self._bytes_until_trim:
-                room = max(size, self._size_limit // 20)
-                self._trim_to(self._size_limit - room)
-                self._bytes_until_trim = room
-            self._bytes_until_trim -= size
-
-    def _trim_to(self, target: int) -> None:
+        self._bytes_until_trim = spare = self._size_limit // 20
         files = []
-        for name in filter(self._names.fullmatch, os.listdir(self._path)):
+        for name in filter(_OWN_FILES.fullmatch, os.listdir(self._path)):
             with contextlib.suppress(OSError):  # Another process may be trimming too.
                 status = (self._path / name).stat()
                 files.append((status.st_mtime_ns, status.st_size, name))
         total = sum(size for _, size, _ in files)
         for _, size, name in sorted(files):
-            if total <= target:
+            if total <= self._size_limit - spare:
                 break
             with contextlib.suppress(OSError):
                 (self._path / name).unlink(missing_ok=True)

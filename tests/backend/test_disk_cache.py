@@ -82,19 +82,15 @@ def test_the_entries_longest_unused_go_first(tmp_path):
     assert [number for number in range(5) if cache.get(key(number))] == [0, 2, 3]
 
 
-@pytest.mark.parametrize("own", [True, False])
-def test_only_the_caches_own_files_are_deleted(tmp_path, user_folder, loads, own):
-    folder = user_folder if own else tmp_path / "shared"
-    folder.mkdir(parents=True)
-    others, in_jax_format = {"notes-cache", "model.jaxdp"}, {f"{key(1)}-cache"}
-    for name in [*others, *in_jax_format, f"{key(2)}.jaxdp", f"{key(3)}.jaxdp.{'a' * 32}"]:
-        (folder / name).write_bytes(bytes(200_000))
+def test_only_the_caches_own_files_are_deleted(tmp_path, loads):
+    others = {"notes-cache", "model.jaxdp", f"{key(1)}-cache"}
+    for name in [*others, f"{key(2)}.jaxdp", f"{key(3)}.jaxdp.{'a' * 32}"]:
+        (tmp_path / name).write_bytes(bytes(200_000))
     jax.config.update("jax_compilation_cache_max_size", 100_000)
-    jax.config.update("jax_compilation_cache_dir", None if own else str(folder))
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
     enable_cache()
     assert [loads(), loads()] == [False, True]
-    left = {path.name for path in folder.iterdir() if path.stat().st_size == 200_000}
-    assert left == (others if own else others | in_jax_format)
+    assert {path.name for path in tmp_path.iterdir() if path.stat().st_size == 200_000} == others
 
 
 def test_writers_that_share_a_folder_read_only_whole_entries(tmp_path):
@@ -127,12 +123,13 @@ def test_a_read_only_folder_is_still_read(tmp_path, loads, monkeypatch):
     assert [loads(), loads()] == [False, False]
 
 
-def test_only_a_folder_that_was_asked_for_must_be_usable(tmp_path, user_folder, loads):
+def test_the_users_folder_is_used_if_it_can_be_made(tmp_path, user_folder, loads):
     (tmp_path / "home").write_text("not a folder")
     enable_cache()
     assert [loads(), loads()] == [False, False]
-    with pytest.raises(OSError, match="home"):
-        enable_cache(user_folder)
+    (tmp_path / "home").unlink()
+    assert [loads(), loads()] == [False, True]
+    assert any(user_folder.iterdir())
 
 
 def test_without_a_home_nothing_is_written(tmp_path, loads, monkeypatch):
