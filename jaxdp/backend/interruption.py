@@ -43,8 +43,8 @@ def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[
     """Call `work(task, worker)` for every task, on a thread for each worker.
 
     After an error, the tasks that have begun are finished, no other begins, and it is raised.
-    After Ctrl-C, a thread is abandoned if it is in `abandonably` or `interruptibly`. Any other is
-    awaited until its task ends or makes such a call, so results that it has are still stored.
+    After Ctrl-C, a thread is abandoned if it is in `abandonably`. Any other is awaited until its
+    task ends or makes such a call, so results that it has are still stored.
     """
     team, queue, lock, stop = _Team(), iter(tasks), threading.Lock(), threading.Event()
 
@@ -52,8 +52,7 @@ def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[
         _team.set(team)
         team.awaited.add(threading.get_ident())
         try:
-            while not stop.is_set():
-                _raise_if_interrupted()
+            while not (stop.is_set() or team.interrupted):
                 with lock:
                     task = next(queue, None)
                 if task is None:
@@ -80,7 +79,6 @@ def interruptibly(function: Callable[..., T], *arguments: object) -> T:
     JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
     runs a program on the calling thread, as it does if the program's loops have small bodies.
     """
-    _raise_if_interrupted()
     outcome = _start_thread(function, *arguments)
     _wait_for([outcome])
     return outcome.result()
@@ -88,22 +86,18 @@ def interruptibly(function: Callable[..., T], *arguments: object) -> T:
 
 def abandonably(function: Callable[..., T], *arguments: object) -> T:
     """`function(*arguments)` in a task of `run_all`, whose own thread Ctrl-C then abandons, so it
-    must hold no lock. A new thread for each call would slow sweeps of tiny models."""
+    must write no results. A new thread for each call would slow sweeps of tiny models."""
     team = _team.get()
-    _raise_if_interrupted()
+    if team.interrupted:
+        raise KeyboardInterrupt
     team.awaited.discard(threading.get_ident())
     try:
         result = function(*arguments)
     finally:
         team.awaited.add(threading.get_ident())
-    _raise_if_interrupted()
-    return result
-
-
-def _raise_if_interrupted() -> None:
-    """In a thread of `run_all`, raise `KeyboardInterrupt` if the main thread got Ctrl-C."""
-    if (team := _team.get(None)) is not None and team.interrupted:
+    if team.interrupted:
         raise KeyboardInterrupt
+    return result
 
 
 def has_unfinished_threads() -> bool:
@@ -113,7 +107,7 @@ def has_unfinished_threads() -> bool:
 
 def _wait_for(outcomes: list[Future[T]]) -> None:
     while wait(outcomes, _POLL_SECONDS).not_done:
-        _raise_if_interrupted()
+        pass
 
 
 def _start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:

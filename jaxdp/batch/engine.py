@@ -12,7 +12,7 @@ from jax import Device, lax
 from jaxtyping import PyTree
 
 from jaxdp.backend import sweep_sizes as sizes
-from jaxdp.backend.interruption import abandonably, interruptibly, run_all
+from jaxdp.backend.interruption import abandonably, run_all
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.program import Code, Program
 from jaxdp.backend.shapes import Integer
@@ -75,7 +75,8 @@ class Engine:
             inputs = self.plan.traced_values(rows[members])
             for name in stored.keys() & job.inputs.keys():
                 inputs[name] = self.layout.extract(stored, name, members, job)
-            for part, results in self._runner(job, device)(inputs, len(members)):
+            runner = abandonably(self._runner, job, device)
+            for part, results in runner(inputs, len(members)):
                 self.layout.place(arrays, members[part], job, results)
         return arrays
 
@@ -109,7 +110,7 @@ class Runner:
         self._inputs, self._width, code = job.inputs, width, job.program.code
         self._constants = jax.device_put(job.program.constants, device)
         types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._constants)
-        self._call = interruptibly(_compile, code, types, width, device, tuning, job.pairs)
+        self._call = _compile(code, types, width, device, tuning, job.pairs)
 
     def __call__(self, inputs: Arrays, count: int) -> Iterator[tuple[slice, Arrays]]:
         """The results for `count` rows of inputs, a call's worth at a time."""
