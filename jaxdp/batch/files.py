@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import uuid
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -37,18 +36,10 @@ def write_file(root: Path, key: str, content: bytes | memoryview) -> None:
     """Replace a file whole. On return, it and the folders from `root` down are on the disk."""
     path = root / key
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        _replace(path, content)
-    except FileNotFoundError:
-        # A process that had finished the sweep took the partial file for a leftover.
-        _replace(path, content)
-    for folder in Path(key).parents:
-        sync_folder(root / folder)
-
-
-def _replace(path: Path, content: bytes | memoryview) -> None:
     with draft_of(path, ".partial") as draft:
         draft.write_bytes(content)
+    for folder in Path(key).parents:
+        sync_folder(root / folder)
 
 
 def create_folder(path: Path, files: dict[str, bytes]) -> None:
@@ -90,16 +81,9 @@ def read_json(path: Path) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def with_checksum(record: dict[str, object]) -> bytes:
-    """JSON that `read_checksummed` can tell from a damaged copy."""
-    return json.dumps(record | {"crc32": zlib.crc32(json.dumps(record).encode())}).encode()
-
-
-def read_checksummed(path: Path) -> dict[str, Any]:
-    """What `with_checksum` encoded; empty if the file is missing or damaged."""
-    record = read_json(path)
-    checksum = record.pop("crc32", None)
-    return record if checksum == zlib.crc32(json.dumps(record).encode()) else {}
+def write_json(root: Path, key: str, record: dict[str, Any]) -> None:
+    """As `write_file`, for what `read_json` reads."""
+    write_file(root, key, json.dumps(record).encode())
 
 
 class DurableStore(LocalStore):
@@ -115,12 +99,9 @@ class DurableStore(LocalStore):
 class MaskedStore(LocalStore):
     """A Zarr store to read, in which some files seem absent, so that their chunks read as fill."""
 
-    def __init__(self, root: Path, hidden: Iterable[str] = (), *, read_only: bool = True) -> None:
-        super().__init__(root, read_only=read_only)
+    def __init__(self, root: Path, hidden: Iterable[str]) -> None:
+        super().__init__(root, read_only=True)
         self._hidden = frozenset(hidden)
-
-    def with_read_only(self, read_only: bool = False) -> "MaskedStore":
-        return MaskedStore(self.root, self._hidden, read_only=read_only)
 
     def get_sync(self, key: str, **options: Any) -> Buffer | None:
         return None if key in self._hidden else super().get_sync(key, **options)

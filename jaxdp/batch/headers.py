@@ -15,7 +15,7 @@ from zarr.core.buffer import Buffer
 from zarr.core.common import JSON
 from zarr.storage import LocalStore, MemoryStore
 
-from jaxdp.batch.files import read_checksummed, read_json, with_checksum, write_file
+from jaxdp.batch.files import read_json, write_file, write_json
 from jaxdp.batch.layout import Layout
 from jaxdp.batch.provenance import FORMAT
 
@@ -30,28 +30,19 @@ _COPY = "status/provenance.json"
 def read_provenance(path: Path) -> dict[str, Any]:
     """What the store at `path` records of its sweep, from whichever copy is intact."""
     root = read_json(path / "zarr.json")
-    found = read_checksummed(path / _COPY) or _provenance_in(root)
-    if not found and not (path / "status").is_dir():
-        raise ValueError(f"{path} exists and is not the store of a sweep")
-    if found.get("format", FORMAT) not in range(1, FORMAT + 1):
-        raise ValueError(f"{path} has format {found['format']}; upgrade jaxdp to resume it")
-    with contextlib.suppress(KeyError):
-        if "block" not in found:  # Format 1 leaves it to Zarr's metadata.
+    try:
+        found = read_json(path / _COPY) or json.loads(root["attributes"][_ATTRIBUTE])
+        if found["format"] == 1 and "block" not in found:  # It is left to Zarr's metadata.
             status = read_json(path / "status/zarr.json") or _summary_in(root)["status"]
             found["block"] = status["chunk_grid"]["configuration"]["chunk_shape"]
-        if {"format", "parameters_digest", "results"} <= found.keys():
-            return found
-    raise ValueError(
-        f"{path / 'zarr.json'} is damaged, or this is not the store of a sweep; "
-        "restore that file from a backup, or choose another path"
-    )
-
-
-def _provenance_in(root: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(json.loads(root["attributes"][_ATTRIBUTE]))
-    except (KeyError, TypeError, ValueError):
-        return {}
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path} exists and is not the store of a sweep, or its zarr.json is damaged; "
+            "choose another path, or restore that file from a backup"
+        ) from error
+    if found["format"] not in range(1, FORMAT + 1):
+        raise ValueError(f"{path} has format {found['format']}; upgrade jaxdp to resume it")
+    return found
 
 
 def _summary_in(root: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +60,8 @@ class Headers:
         skeleton = layout.skeleton()
         skeleton.attrs[_ATTRIBUTE] = json.dumps(provenance)
         self._coordinates = [str(name) for name in skeleton.coords]
-        codecs = {name: {"compressors": (ZstdCodec(), Crc32cCodec())} for name in skeleton.coords}
+        self._checksum = [] if provenance["format"] == 1 else [Crc32cCodec()]
+        codecs = {name: {"compressors": [ZstdCodec(), *self._checksum]} for name in skeleton.coords}
         skeleton.to_zarr(self._memory, zarr_format=3, consolidated=False, encoding=codecs)  # type: ignore[call-overload]
         extra = " ".join(name for name in self._coordinates if name not in skeleton.dims)
         for name in layout.variables:
@@ -77,8 +69,7 @@ class Headers:
         self.files = {key: content.to_bytes() for key, content in contents.items()}
         self._arrays = [*self._coordinates, *layout.variables]
         summary = {name: self.metadata(name) for name in self._arrays}
-        self.files["zarr.json"] = _with_summary(json.loads(self.files["zarr.json"]), summary)
-        self.files[_COPY] = with_checksum(provenance)
+        self.files["zarr.json"] = self._root_with(summary)
 
     def _add_result(self, name: str, attributes: dict[str, JSON]) -> None:
         plan, variable = self._layout.plan, self._layout.variables[name]
@@ -86,7 +77,6 @@ class Headers:
             attributes["_FillValue"] = int(variable.fill)
         # Floats barely compress, so they are stored as they are.
         compressor = [] if variable.dtype.kind == "f" else [BloscCodec(cname="lz4")]
-        checksum = [] if self._provenance["format"] == 1 else [Crc32cCodec()]
         zarr.create_array(
             self._memory,
             name=name,
@@ -94,7 +84,7 @@ class Headers:
             chunks=(*self._provenance["block"], *(max(size, 1) for size in variable.shape)),
             dtype=str if variable.dtype == object else variable.dtype,
             fill_value=variable.fill,
-            compressors=[*compressor, *checksum],
+            compressors=[*compressor, *self._checksum],
             dimension_names=plan.dims + variable.dims,
             attributes=attributes,
         )
@@ -105,26 +95,27 @@ class Headers:
 
     def repair(self, path: Path) -> None:
         """Write again those that are missing or damaged at `path`, or that lack a new measure."""
-        variables = self._layout.variables
-
-        def is_current(provenance: dict[str, Any]) -> bool:
-            return variables.keys() <= set(provenance.get("results", ()))
-
         names = [name for name in self._coordinates if not self._has_coordinate(path, name)]
-        names += [name for name in variables if not _describes(self.metadata(name), path / name)]
-        keys = [key for key in self.files if key.split("/")[0] in names]
-        if not is_current(_provenance_in(read_json(path / "zarr.json"))):
-            keys.append("zarr.json")
-        for key in keys:
-            write_file(path, key, self.files[key])
-        root = read_json(path / "zarr.json")
-        summary = _summary_in(root)
+        names += [x for x in self._layout.variables if not _describes(self.metadata(x), path / x)]
+        for key, content in self.files.items():
+            if key.split("/")[0] in names:
+                write_file(path, key, content)
+        summary = _summary_in(read_json(path / "zarr.json"))
         if not all(_describes(summary.get(name, {}), path / name) for name in self._arrays):
             summary |= {name: read_json(path / name / "zarr.json") for name in self._arrays}
-            write_file(path, "zarr.json", _with_summary(root, summary))
-        if not is_current(read_checksummed(path / _COPY)):
+            write_file(path, "zarr.json", self._root_with(summary))
+        if read_json(path / _COPY) != self._provenance:
             with contextlib.suppress(OSError):  # A finished store may be read-only.
-                write_file(path, _COPY, self.files[_COPY])
+                write_json(path, _COPY, self._provenance)
+
+    def _root_with(self, summary: dict[str, dict[str, JSON]]) -> bytes:
+        """The root with Zarr's consolidated metadata, without which `xarray.open_zarr` warns.
+
+        `zarr.consolidate_metadata` always warns too, and no filter for that is safe among threads.
+        """
+        inline = {"kind": "inline", "must_understand": False, "metadata": summary}
+        root = json.loads(self.files["zarr.json"]) | {"consolidated_metadata": inline}
+        return json.dumps(root, indent=2, sort_keys=True).encode()
 
     def _has_coordinate(self, path: Path, name: str) -> bool:
         wanted = np.asarray(zarr.open_array(self._memory, path=name, mode="r")[...])
@@ -144,12 +135,3 @@ def _describes(metadata: dict[str, JSON], folder: Path) -> bool:
         return [*map(metadata.get, fields), codecs]
 
     return essentials(read_json(folder / "zarr.json")) == essentials(metadata)
-
-
-def _with_summary(root: dict[str, JSON], summary: dict[str, dict[str, JSON]]) -> bytes:
-    """The root with Zarr's consolidated metadata, without which `xarray.open_zarr` warns.
-
-    `zarr.consolidate_metadata` always warns too, and no filter for that is safe among threads.
-    """
-    inline = {"kind": "inline", "must_understand": False, "metadata": dict(sorted(summary.items()))}
-    return json.dumps(root | {"consolidated_metadata": inline}, indent=2).encode()

@@ -38,9 +38,8 @@ def program_identity(jobs: list[Job], provenance: dict[str, object]) -> str | No
     if any(job.program.uses("pure_callback", "io_callback", "ffi_call") for job in jobs):
         return None
     programs = [(job.program.digest(), job.action_names) for job in jobs]
-    return digest_of(
-        json.dumps([provenance["software"], programs, provenance["parameters_digest"]])
-    )
+    identity = [provenance["software"], programs, provenance["parameters_digest"]]
+    return digest_of(json.dumps(identity))
 
 
 def provenance_of(

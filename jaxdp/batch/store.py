@@ -7,7 +7,6 @@ stays true whatever other processes write.
 """
 
 import contextlib
-import functools
 import os
 import re
 import zlib
@@ -31,7 +30,6 @@ from jaxdp.model import Status
 
 #: The results that tell a reader that the others are there, in the order of writing.
 _MARKERS = ("converged", "status")
-_CRC32C_BYTES = 4
 
 
 class StoredChunk(NamedTuple):
@@ -41,8 +39,8 @@ class StoredChunk(NamedTuple):
     checksums: dict[str, int]
     #: The programs that made or confirmed exactly these contents.
     programs: list[str]
-    #: If not, as in format 1, the contents may be damaged although they could be read.
-    checksummed: bool
+    #: If not, contents in format 1 may be damaged although they could be read.
+    has_receipt: bool
 
 
 class Store:
@@ -74,10 +72,7 @@ class Store:
         self._chunks = layout.plan.chunks(found["block"])
         #: Of every variant in the chunks that were accepted or written; otherwise `NOT_RUN`.
         self.statuses = np.full(layout.plan.size, Status.NOT_RUN, np.int32)
-        #: The first rows of the chunks that had a status when they were read.
-        self._looked_finished: set[int] = set()
         self._headers = headers if headers and found == wanted else Headers(layout, found)
-        self._has_checksums = found["format"] > 1
         self._program = program_identity(list(engine.jobs.values()), wanted)
         # From the metadata as it should be, since that on the disk may be damaged.
         folder = StorePath(files.DurableStore(self.path))
@@ -123,14 +118,14 @@ class Store:
 
         def verify(chunk: Chunk, device: Device) -> None:
             found = self._read(chunk)
-            if found and verifier.confirms(chunk, found.arrays, found.checksummed, device):
+            if found and verifier.confirms(chunk, found.arrays, found.has_receipt, device):
                 self.statuses[chunk.start : chunk.stop] = found.arrays["status"]
                 confirmed.append((chunk, found.checksums, found.programs))
 
         self._engine.for_each(self._pending(), inspect, progress=False)
         if not unproved:
             return
-        verifier = self._verifier  # It is made here, because it traces.
+        verifier = Verifier(self._engine)  # It is made here, because it traces.
         try:
             self._engine.for_each(sorted(unproved), verify, progress)
         except Contradiction as error:
@@ -138,10 +133,6 @@ class Store:
         for receipt in confirmed:
             with contextlib.suppress(OSError):  # A read-only store is verified again next time.
                 self._write_receipt(*receipt)
-
-    @functools.cached_property
-    def _verifier(self) -> Verifier:
-        return Verifier(self._engine)
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -163,23 +154,21 @@ class Store:
         """None if any part of it is missing or damaged."""
         if not (self.path / self._key("status", chunk)).exists():
             return None
-        self._looked_finished.add(chunk.start)
         names = [name for name in self._arrays if name not in self._new_measures]
         try:
             arrays = {name: self._read_array(name, chunk) for name in names}
         except (FileNotFoundError, *DECODING_ERRORS):
             return None
         checksums = _checksums(arrays)
-        receipt = files.read_checksummed(self.path / _receipt_key(chunk))
-        if receipt and receipt["checksums"] != checksums:
+        receipt = files.read_json(self.path / _receipt_key(chunk))
+        if receipt and receipt.get("checksums") != checksums:
             return None
-        checksummed = self._has_checksums or bool(receipt)
-        return StoredChunk(arrays, checksums, receipt.get("programs", []), checksummed)
+        return StoredChunk(arrays, checksums, receipt.get("programs", []), bool(receipt))
 
     def _read_array(self, name: str, chunk: Chunk) -> np.ndarray:
         variable, path = self._engine.layout.variables[name], self.path / self._key(name, chunk)
         # Zarr would read a missing file as fill values; `stat` raises.
-        size = path.stat().st_size - (_CRC32C_BYTES if self._has_checksums else 0)
+        size = path.stat().st_size
         if variable.dtype.kind != "f" and not _is_whole_blosc(path, size):
             raise ValueError(f"{path} is truncated")
         array = np.asarray(self._arrays[name][chunk.block], variable.dtype)
@@ -187,12 +176,11 @@ class Store:
 
     def write(self, chunk: Chunk, arrays: Arrays) -> None:
         """Write the receipt, then the results, and last those that mark the chunk as finished."""
-        if chunk.start in self._looked_finished:
-            # It must not look finished while it is part old and part new.
-            for marker in (self.path / self._key(name, chunk) for name in reversed(_MARKERS)):
-                with contextlib.suppress(FileNotFoundError):
-                    marker.unlink()
-                    files.sync_folder(marker.parent)
+        # It must not look finished while it is part old and part new.
+        for marker in (self.path / self._key(name, chunk) for name in reversed(_MARKERS)):
+            with contextlib.suppress(FileNotFoundError):
+                marker.unlink()
+                files.sync_folder(marker.parent)
         self._write_receipt(chunk, _checksums(arrays), [])
         shape = tuple(part.stop - part.start for part in chunk.block)
         for name in [*(name for name in arrays if name not in _MARKERS), *_MARKERS]:
@@ -202,8 +190,8 @@ class Store:
     def _write_receipt(self, chunk: Chunk, checksums: dict[str, int], programs: list[str]) -> None:
         """Record that contents with these checksums are right for `programs`, and for today's."""
         programs = programs if self._program is None else [*programs, self._program]
-        receipt = files.with_checksum({"checksums": checksums, "programs": programs})
-        files.write_file(self.path, _receipt_key(chunk), receipt)
+        receipt = {"checksums": checksums, "programs": programs}
+        files.write_json(self.path, _receipt_key(chunk), receipt)
 
 
 def _receipt_key(chunk: Chunk) -> str:
@@ -220,4 +208,4 @@ def _checksums(arrays: Arrays) -> dict[str, int]:
 def _is_whole_blosc(path: Path, size: int) -> bool:
     """Blosc trusts the length in its header, and would read past the end of a truncated file."""
     with path.open("rb") as file:
-        return int.from_bytes(file.read(16)[12:], "little") == size > 0
+        return 0 < int.from_bytes(file.read(16)[12:], "little") <= size
