@@ -36,10 +36,18 @@ def write_file(root: Path, key: str, content: bytes | memoryview) -> None:
     """Replace a file whole. On return, it and the folders from `root` down are on the disk."""
     path = root / key
     path.parent.mkdir(parents=True, exist_ok=True)
-    with draft_of(path, ".partial") as draft:
-        draft.write_bytes(content)
+    try:
+        _replace(path, content)
+    except FileNotFoundError:
+        # A process that had finished the sweep took the partial file for a leftover.
+        _replace(path, content)
     for folder in Path(key).parents:
         sync_folder(root / folder)
+
+
+def _replace(path: Path, content: bytes | memoryview) -> None:
+    with draft_of(path, ".partial") as draft:
+        draft.write_bytes(content)
 
 
 def create_folder(path: Path, files: dict[str, bytes]) -> None:

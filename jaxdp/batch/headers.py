@@ -69,7 +69,7 @@ class Headers:
         self.files = {key: content.to_bytes() for key, content in contents.items()}
         self._arrays = [*self._coordinates, *layout.variables]
         summary = {name: self.metadata(name) for name in self._arrays}
-        self.files["zarr.json"] = self._root_with(summary)
+        self.files["zarr.json"] = self._root_with(summary, {})
 
     def _add_result(self, name: str, attributes: dict[str, JSON]) -> None:
         plan, variable = self._layout.plan, self._layout.variables[name]
@@ -100,21 +100,24 @@ class Headers:
         for key, content in self.files.items():
             if key.split("/")[0] in names:
                 write_file(path, key, content)
-        summary = _summary_in(read_json(path / "zarr.json"))
+        root = read_json(path / "zarr.json")
+        summary = _summary_in(root)
         if not all(_describes(summary.get(name, {}), path / name) for name in self._arrays):
             summary |= {name: read_json(path / name / "zarr.json") for name in self._arrays}
-            write_file(path, "zarr.json", self._root_with(summary))
+            write_file(path, "zarr.json", self._root_with(summary, root.get("attributes", {})))
         if read_json(path / _COPY) != self._provenance:
             with contextlib.suppress(OSError):  # A finished store may be read-only.
                 write_json(path, _COPY, self._provenance)
 
-    def _root_with(self, summary: dict[str, dict[str, JSON]]) -> bytes:
+    def _root_with(self, summary: dict[str, dict[str, JSON]], attributes: dict[str, JSON]) -> bytes:
         """The root with Zarr's consolidated metadata, without which `xarray.open_zarr` warns.
+        It keeps any `attributes` that a user added.
 
         `zarr.consolidate_metadata` always warns too, and no filter for that is safe among threads.
         """
         inline = {"kind": "inline", "must_understand": False, "metadata": summary}
         root = json.loads(self.files["zarr.json"]) | {"consolidated_metadata": inline}
+        root["attributes"] = attributes | root["attributes"]
         return json.dumps(root, indent=2, sort_keys=True).encode()
 
     def _has_coordinate(self, path: Path, name: str) -> bool:

@@ -186,12 +186,16 @@ def test_a_store_resumes_whether_or_not_the_model_keeps_its_table(tmp_path, writ
 
 
 def test_a_store_gains_a_new_measure(tmp_path):
+    import zarr
+
     def measure(mdp, solution, keywords):
         return {"first": solution.values[0]}
 
     sweep(tmp_path / "s", shard=(0, 2))
     with pytest.raises(ValueError, match="different sweep"):
         sweep(tmp_path / "s", lottery(bonus=1.0), measure=measure)
+    zarr.open_group(tmp_path / "s").attrs["note"] = "a user's own"
     result = sweep(tmp_path / "s", measure=measure)
+    assert zarr.open_group(tmp_path / "s").attrs["note"] == "a user's own"
     assert_right(result)
     np.testing.assert_allclose(result["first"], 1.5 * PRIZES)
