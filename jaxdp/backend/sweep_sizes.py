@@ -3,6 +3,8 @@
 The accelerator's sizes are reasoned, and not yet measured.
 """
 
+from typing import Any
+
 from jaxdp.backend.machine import core_count
 from jaxdp.backend.tuning import Tuning
 
@@ -48,7 +50,7 @@ def call_width(
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
-def compiler_options(tuning: Tuning, pairs: int) -> dict[str, str | int] | None:
+def compiler_options(tuning: Tuning, pairs: int) -> dict[str, Any] | None:
     """XLA's options for a model with so many pairs of a state and an action."""
     return _SMALL_MODEL_OPTIONS if tuning.on_host and pairs < _SMALL_MODEL else None
 
