@@ -27,9 +27,13 @@ QUICK = [
     "tests/test_structure.py",
     "tests/model/test_validation.py",
     "tests/model/test_messages.py",
+    "tests/model/test_guarantees.py",
     "tests/solver/test_solve.py",
+    "tests/solver/test_own_method.py",
     "tests/io/test_scenarios.py",
-    "tests/io/test_spelling.py",
+    "tests/io/test_transitions.py",
+    "tests/io/test_maps.py",
+    "tests/test_reference.py::test_the_page_is_current",
 ]
 
 
