@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from jaxdp import _startup
 from jaxdp.analysis.fitting import Fit, fit
 from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary

@@ -186,11 +186,12 @@ def test_it_runs_under_strict_promotion_rules():
 
 def test_importing_is_light_and_changes_no_setting():
     code = """
-import sys, jax, chex
+import gc, sys, jax, chex
 before = dict(jax.config.values)
 import jaxdp, jaxdp.problems, jaxdp.io
 assert dict(jax.config.values) == before
 heavy = {"optax", "pandas", "xarray", "zarr", "matplotlib", "typer", "scipy.sparse", "gymnasium"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
+assert gc.isenabled() and gc.get_freeze_count() < 1000
 """
     subprocess.run([sys.executable, "-c", code], check=True)
