@@ -9,6 +9,7 @@ import gc
 if gc.isenabled() and gc.get_freeze_count() < 1000:
     gc.disable()
     try:
+        # JAX goes first: left to chex to import, it makes a command a sixth slower.
         import jax  # noqa: F401, I001
         import chex  # noqa: F401
     finally:

@@ -130,10 +130,8 @@ def _in_float32_while_it_works(bellman: Operators, last: Iterate, aim: _Aim) -> 
 
     progressing = last.progress.steps_since_halving <= budgets.KRYLOV_PATIENCE
     works = (equation.greatest_discount <= budgets.FLOAT32_DISCOUNT) & (progressing | pausing)
-    ways, way = (
-        [lambda: _in_full_precision(bellman, last, aim), in_float32],
-        works.astype(jnp.int32),
-    )
+    ways = [lambda: _in_full_precision(bellman, last, aim), in_float32]
+    way = works.astype(jnp.int32)
     if equation.facts.episodic is not None:
         # Far from terminal states, corrections fall below float32 resolution.
         ways.append(lambda: plain_steps(*bellman.correction_equation(last)))
