@@ -7,6 +7,7 @@ from jaxdp.io.libraries import from_mdptoolbox, from_pairs, from_quantecon
 from jaxdp.io.policies import read_policy, write_policy
 from jaxdp.io.scenarios import read_scenarios
 from jaxdp.io.transitions import read_transitions
+from jaxdp.io.umb_reading import read_umb
 
 __all__ = [
     "from_gymnasium",
@@ -18,5 +19,6 @@ __all__ = [
     "read_policy",
     "read_scenarios",
     "read_transitions",
+    "read_umb",
     "write_policy",
 ]
