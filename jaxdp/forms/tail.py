@@ -1,5 +1,6 @@
 """A SciPy matrix as padded rows of a usual length, and a list of the entries beyond them."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from jaxdp.backend import check_count, check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.convert import as_floats
 from jaxdp.backend.shapes import Integer, Policy, T, Vector
-from jaxdp.backend.storage import BYTES_PER_NONZERO, MOST_PADDING, TAIL_COST, TAIL_STRIDE
+from jaxdp.backend.storage import ALIGNMENT, BYTES_PER_NONZERO, MOST_PADDING, TAIL_COST, TAIL_STRIDE
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
@@ -71,21 +72,50 @@ def split_matrix(
             f"state {row // actions}, action {row % actions}: a successor is outside the state "
             f"space: {matrix.indices[entry]} is not from 0 to {states - 1}"
         )
-    lengths = np.diff(matrix.indptr)
-    width = lengths.max()
-    if width > MOST_PADDING * lengths.mean():
-        # One more slot for every row pays while it takes enough entries out of the tail.
-        width = np.quantile(lengths, 1 - 1 / TAIL_COST, method="higher")
-    width = max(int(width), 1)
-    if (lengths == width).all():
-        return columns.reshape(states, actions, width), data.reshape(states, actions, width), None
+    # Most rows are often empty, those of forbidden pairs, so the work follows the others.
+    used = np.flatnonzero(matrix.indptr[1:] != matrix.indptr[:-1])
+    firsts = matrix.indptr[used]
+    lengths = np.diff(firsts, append=matrix.indptr[-1])
+    width = _width(lengths, rows)
+    shape = states, actions, width
+    if len(used) == rows and (lengths == width).all():
+        return columns.reshape(shape), data.reshape(shape), None
 
-    row = np.repeat(np.arange(rows, dtype=np.int32), lengths)
-    beyond = np.arange(len(row), dtype=matrix.indptr.dtype) - matrix.indptr[row] >= width
-    filled = (np.arange(width) < lengths[:, None]).reshape(states, actions, width)
-    successors, chances = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, data.dtype)
-    successors[filled], chances[filled] = columns[~beyond], data[~beyond]
-    state, action = np.divmod(row[beyond], np.int32(actions))
-    starts = np.searchsorted(state, np.arange(states + 1)).astype(np.int32)
-    tail = Tail._make([state, action, columns[beyond], data[beyond], starts])
-    return successors, chances, tail if beyond.any() else None
+    long = np.flatnonzero(lengths > width)
+    extra = lengths[long] - width
+    beyond, slots = _runs(firsts[long] + width, extra), _runs(used * width, lengths)
+    slots[beyond] = -1
+    successors, chances = _scattered(columns, slots, shape), _scattered(data, slots, shape)
+    if not len(long):
+        return successors, chances, None
+    state, action = np.divmod(np.repeat(used[long].astype(np.int32), extra), np.int32(actions))
+    starts = np.cumsum(np.bincount(state + 1, minlength=states + 1), dtype=np.int32)
+    return successors, chances, Tail._make([state, action, columns[beyond], data[beyond], starts])
+
+
+def _width(lengths: Int[np.ndarray, " used"], rows: int) -> int:
+    """The slots in each padded row, from the lengths of the rows that are not empty."""
+    longest = int(lengths.max(initial=1))
+    if longest * rows <= MOST_PADDING * int(lengths.sum()):
+        return longest
+    # One more slot for every row pays while it takes enough entries out of the tail.
+    longer, most_in_tail = lengths[lengths > 1], (rows - 1) // TAIL_COST
+    return 1 if len(longer) <= most_in_tail else int(np.sort(longer)[-1 - most_in_tail])
+
+
+def _runs(firsts: Int[np.ndarray, " n"], lengths: Int[np.ndarray, " n"]) -> Int[np.ndarray, " all"]:
+    """Ranges with these starts and lengths, one after another."""
+    numbers = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def _scattered(
+    entries: Shaped[np.ndarray, " all"], slots: Int[np.ndarray, " all"], shape: tuple[int, int, int]
+) -> Shaped[np.ndarray, "S A K"]:
+    """The entries at their flat slots among zeros, but for those whose slot is -1."""
+    size = math.prod(shape)
+    memory = np.zeros(size + ALIGNMENT, entries.dtype)
+    memory = memory[-memory.ctypes.data % ALIGNMENT // entries.itemsize :]
+    memory[slots] = entries
+    return memory[:size].reshape(shape)
