@@ -3,11 +3,12 @@
 from jaxdp.io.environments import from_gymnasium
 from jaxdp.io.grids import read_grid
 from jaxdp.io.histograms import read_histograms
-from jaxdp.io.libraries import from_mdptoolbox, from_pairs, from_quantecon
+from jaxdp.io.libraries import from_mdptoolbox, from_pairs, from_quantecon, to_scipy
 from jaxdp.io.policies import read_policy, write_policy
 from jaxdp.io.scenarios import read_scenarios
 from jaxdp.io.transitions import read_transitions
 from jaxdp.io.umb_reading import read_umb
+from jaxdp.io.umb_writing import write_umb
 
 __all__ = [
     "from_gymnasium",
@@ -20,5 +21,7 @@ __all__ = [
     "read_scenarios",
     "read_transitions",
     "read_umb",
+    "to_scipy",
     "write_policy",
+    "write_umb",
 ]
