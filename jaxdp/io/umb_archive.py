@@ -11,11 +11,11 @@ import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, cast
 
 INDEX = "index.json"
 #: The format names the first two, and umbi also writes the third.
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
+_COMPRESSIONS: dict[bytes, Callable[..., object]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,
@@ -30,7 +30,7 @@ _CHUNK = 2**16
 class _Limited:
     """A stream that refuses to go past `limit`, or to be asked for too much of a header."""
 
-    def __init__(self, stream: Any, limit: int) -> None:
+    def __init__(self, stream: BinaryIO, limit: int) -> None:
         self.stream, self.limit, self.tell = stream, limit, stream.tell
 
     def check(self, end: int) -> None:
@@ -54,7 +54,7 @@ class _Limited:
 class Archive:
     """Call `index`, then `expect`, then `take` for each member in any order."""
 
-    def __init__(self, stream: Any, packed_size: int) -> None:
+    def __init__(self, stream: BinaryIO, packed_size: int) -> None:
         self._source = _Limited(stream, _ALLOWANCE + _RATIO_BEFORE_INDEX * packed_size)
         try:
             self._tar = tarfile.TarFile(fileobj=self._source)  # type: ignore[arg-type]
@@ -145,7 +145,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
             raise ValueError("it is empty")
         opens = [opener for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)]
         try:
-            with opens[0](file) if opens else file as stream:
+            with cast(BinaryIO, opens[0](file)) if opens else file as stream:
                 yield Archive(stream, path.stat().st_size)
         except (
             EOFError,

@@ -1,7 +1,7 @@
 """The index of a UMB file, which umbi parses, and the kinds of model that jaxdp refuses."""
 
 import json
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxdp.backend import brief
 from jaxdp.io.umb_archive import INDEX
@@ -82,7 +82,6 @@ def type_name(sized: "SizedType") -> str:
 
 
 def _validated(text: bytes) -> "UmbIndex":
-    from marshmallow import ValidationError
     from umbi.umb.index import UmbIndex
 
     try:
@@ -100,21 +99,20 @@ def _validated(text: bytes) -> "UmbIndex":
     try:
         # `UmbIndex.from_json` would also print each error.
         return UmbIndex.class_schema()().load(tree)
-    except ValidationError as error:
-        raise ValueError(f"{INDEX} is not valid: {_first_complaint(error.messages)}") from None
-    except (AssertionError, AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"{INDEX} is not valid: {error}") from None
+    except Exception as error:  # umbi raises its schema library's errors, and several others.
+        complaint = _first_complaint(getattr(error, "messages", error))
+        raise ValueError(f"{INDEX} is not valid: {complaint}") from None
 
 
-def _with_size(node: dict[str, Any]) -> dict[str, Any]:
+def _with_size(node: dict[str, object]) -> dict[str, object]:
     """The format lets a type leave out its usual size, and umbi does not."""
-    if list(node) != ["type"] or not isinstance(node["type"], str):
+    if len(node) > 1 or not isinstance(name := node.get("type"), str):
         return node
-    base, _, interval = node["type"].partition("-")
+    base, _, interval = name.partition("-")
     return node | {"size": {"bool": 1, "rational": 128}.get(base, 64) * (2 if interval else 1)}
 
 
-def _first_complaint(messages: Any) -> str:
+def _first_complaint(messages: object) -> str:
     if isinstance(messages, dict):
         key, inner = next(iter(messages.items()))
         return f"{key}: {_first_complaint(inner)}"

@@ -1,13 +1,15 @@
 import types
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
 
 import jaxdp
-from jaxdp.io import from_gymnasium, from_mdptoolbox, from_quantecon
-from tests import oracles
-from tests.helpers import assert_certified
+from jaxdp.io import from_gymnasium, from_mdptoolbox, from_quantecon, libraries, to_scipy
+from tests import forms, oracles
+from tests.helpers import assert_certified, thorough_except
 
 P, R = oracles.random_model(2)
 
@@ -188,3 +190,62 @@ def test_one_long_row_does_not_make_a_sparse_model_dense():
     mdp = from_mdptoolbox([matrix], [rewards], 0.9)
     np.testing.assert_allclose(mdp.rewards[:, 0], [(states - 1) / 2, *range(1, states)])
     assert mdp.transitions.probabilities.size == states
+
+
+def assert_matrix(matrix, tensor):
+    assert isinstance(matrix, sparse.csr_array)
+    assert matrix.has_canonical_format
+    assert matrix.nnz == np.count_nonzero(tensor)
+    np.testing.assert_allclose(matrix.toarray(), tensor.reshape(-1, len(tensor)), atol=1e-15)
+
+
+def episodic_tensor():
+    return forms.dense_model(forms.THETA, episodic=True)[0] * forms.ALLOWED[..., None]
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_every_form_goes_to_scipy(form, monkeypatch):
+    # Several blocks, of which the last is not full.
+    monkeypatch.setattr(libraries, "_BLOCK_ENTRIES", 5 * forms.STATES * forms.ACTIONS)
+    assert_matrix(to_scipy(forms.build(form, forms.THETA, 0.9, episodic=True)), episodic_tensor())
+
+
+@pytest.mark.parametrize("form", thorough_except(["custom"], forms.FORMS))
+def test_a_chain_goes_to_scipy(form):
+    mdp, tensor = forms.build(form, forms.THETA, 0.9, episodic=True), episodic_tensor()
+    policy, weights = forms.ALLOWED.argmax(1), forms.ALLOWED / forms.ALLOWED.sum(1, keepdims=True)
+    chain = mdp.under(policy.reshape(forms.SHAPE))
+    assert_matrix(to_scipy(chain), tensor[np.arange(forms.STATES), policy])
+    chain = mdp.under(weights.reshape(*forms.SHAPE, -1))
+    assert_matrix(to_scipy(chain), np.einsum("sa,sat->st", weights, tensor))
+
+
+def test_a_large_factored_model_goes_to_scipy_without_its_tensor():
+    size = 300
+    ring = (np.arange(size)[:, None, None] + [0, 1]) % size
+    factor = jaxdp.Sparse(ring, np.broadcast_to([0.25, 0.75], ring.shape))
+    form = jaxdp.Factored(np.arange(size**2)[::-1, None], [None, factor])
+    matrix = to_scipy(jaxdp.MDP(form, np.zeros(size**2), states=(size, size)))
+    step = 0.25 * np.eye(size) + 0.75 * np.roll(np.eye(size), 1, 1)
+    assert not (matrix - sparse.kron(sparse.eye_array(size), step, "csr")[::-1]).count_nonzero()
+
+
+def test_the_rounding_of_a_form_by_fft_is_not_exported():
+    class Blur(jaxdp.Form):
+        shape = 30, 1
+
+        def expect(self, values):
+            kernel = jnp.fft.rfft(jnp.zeros(30).at[:2].set(0.5))
+            return jnp.fft.irfft(jnp.fft.rfft(values) * kernel)[:, None]
+
+    expected = (np.eye(30) + np.roll(np.eye(30), -1, 1)) / 2
+    assert_matrix(to_scipy(jaxdp.MDP(Blur(), np.zeros(30))), expected)
+
+
+def test_what_cannot_go_to_scipy(monkeypatch):
+    mdp = jaxdp.MDP(P, R, 0.9)
+    with pytest.raises(ValueError, match="inside jit"):
+        jax.jit(to_scipy)(mdp)
+    monkeypatch.setattr("jaxdp.backend.limits.MAX_INDEX", 10)
+    with pytest.raises(ValueError, match="non-zeros are too many"):
+        to_scipy(mdp)
