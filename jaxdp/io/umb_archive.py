@@ -10,12 +10,14 @@ import lzma
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from io import BufferedIOBase
 from pathlib import Path
-from typing import BinaryIO, cast
+
+import numpy as np
 
 INDEX = "index.json"
 #: The format names the first two, and umbi also writes the third.
-_COMPRESSIONS: dict[bytes, Callable[..., object]] = {
+_COMPRESSIONS: dict[bytes, Callable[..., BufferedIOBase]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,
@@ -30,7 +32,7 @@ _CHUNK = 2**16
 class _Limited:
     """A stream that refuses to go past `limit`, or to be asked for too much of a header."""
 
-    def __init__(self, stream: BinaryIO, limit: int) -> None:
+    def __init__(self, stream: BufferedIOBase, limit: int) -> None:
         self.stream, self.limit, self.tell = stream, limit, stream.tell
 
     def check(self, end: int) -> None:
@@ -54,7 +56,7 @@ class _Limited:
 class Archive:
     """Call `index`, then `expect`, then `take` for each member in any order."""
 
-    def __init__(self, stream: BinaryIO, packed_size: int) -> None:
+    def __init__(self, stream: BufferedIOBase, packed_size: int) -> None:
         self._source = _Limited(stream, _ALLOWANCE + _RATIO_BEFORE_INDEX * packed_size)
         try:
             self._tar = tarfile.TarFile(fileobj=self._source)  # type: ignore[arg-type]
@@ -64,7 +66,7 @@ class Archive:
             ) from None
         self._members = self._files()
         self._sizes: Mapping[str, range] = {}
-        self._found: dict[str, bytes] = {}
+        self._found: dict[str, memoryview] = {}
         self._taken: set[str] = set()
 
     def _files(self) -> Iterator[tuple[str, tarfile.TarInfo]]:
@@ -75,10 +77,10 @@ class Archive:
             if member.isfile() and not member.issparse():
                 yield name, member
 
-    def _contents(self, name: str, member: tarfile.TarInfo) -> bytes:
+    def _contents(self, name: str, member: tarfile.TarInfo) -> memoryview:
         self._source.seek(member.offset_data)
-        contents = self._source.stream.read(member.size)
-        if len(contents) < member.size:
+        contents = np.empty(member.size, np.uint8).data  # NumPy asks for huge pages.
+        if self._source.stream.readinto(contents) < member.size:
             raise ValueError(f"it is cut short, in {name}")
         return contents
 
@@ -88,7 +90,7 @@ class Archive:
             if name == INDEX:
                 if member.size > _ALLOWANCE:
                     raise ValueError(f"{INDEX} is too large: it has {member.size:,} bytes")
-                text = self._contents(name, member)
+                text = bytes(self._contents(name, member))
                 if passed:  # It should come first, but need not.
                     self._members = self._files()
                 return text
@@ -119,10 +121,10 @@ class Archive:
             pass
         return name in self._found
 
-    def take(self, name: str) -> bytes:
+    def take(self, name: str) -> memoryview:
         """A member's contents, which the archive then forgets."""
         if not self._sizes[name][-1]:
-            return b""
+            return memoryview(b"")
         if not self.has(name):
             raise ValueError(f"{name} is missing")
         self._taken.add(name)
@@ -145,7 +147,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
             raise ValueError("it is empty")
         opens = [opener for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)]
         try:
-            with cast(BinaryIO, opens[0](file)) if opens else file as stream:
+            with opens[0](file) if opens else file as stream:
                 yield Archive(stream, path.stat().st_size)
         except (
             EOFError,

@@ -16,7 +16,7 @@ def mask_sizes(count: int) -> range:
     return range(-(-count // 8), -(-count // 64) * 8 + 1)
 
 
-def decode_mask(contents: bytes, count: int) -> Bool[np.ndarray, " count"]:
+def decode_mask(contents: memoryview, count: int) -> Bool[np.ndarray, " count"]:
     bits = np.unpackbits(np.frombuffer(contents, np.uint8), count=count, bitorder="little")
     return bits.view(bool)
 
@@ -25,7 +25,7 @@ def encode_mask(mask: Bool[np.ndarray, " count"]) -> bytes:
     return np.packbits(mask, bitorder="little").tobytes().ljust(mask_sizes(len(mask))[-1], b"\0")
 
 
-def decode_offsets(contents: bytes, total: int, name: str) -> Int[np.ndarray, " count+1"]:
+def decode_offsets(contents: memoryview, total: int, name: str) -> Int[np.ndarray, " count+1"]:
     """Where each of some consecutive runs begins among `total` things, and the last one ends."""
     offsets = np.frombuffer(contents, "<u8")
     if offsets[0] != 0 or offsets[-1] != total:
@@ -35,7 +35,9 @@ def decode_offsets(contents: bytes, total: int, name: str) -> Int[np.ndarray, " 
     return offsets.astype(np.int32)
 
 
-def decode_numbers(contents: bytes, sized: "SizedType", name: str) -> Float[np.ndarray, " count"]:
+def decode_numbers(
+    contents: memoryview, sized: "SizedType", name: str
+) -> Float[np.ndarray, " count"]:
     """Doubles, rationals or integers, as doubles."""
     kind, size = type_name(sized), sized.size_bytes
     if kind == "double":
