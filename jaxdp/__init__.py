@@ -17,7 +17,7 @@ from jaxdp.model import MDP, Factored, Form, SolveError, Sparse, Status, static
 from jaxdp.solver.actions import action_probabilities, optimal_actions, q_values
 from jaxdp.solver.history import History, history
 from jaxdp.solver.solution import Solution
-from jaxdp.solver.solve import evaluate, solve, solve_average, solve_finite
+from jaxdp.solver.solve import evaluate, reach, solve, solve_average, solve_finite
 
 __all__ = [
     "MDP",
@@ -42,6 +42,7 @@ __all__ = [
     "long_run",
     "optimal_actions",
     "q_values",
+    "reach",
     "simulate",
     "solve",
     "solve_average",

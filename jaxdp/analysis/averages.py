@@ -48,7 +48,16 @@ def find_average(
         return jnp.where(closed, chain.pull(relative) - take(relative, shares.classes.home), 0)
 
     def levelled(plain: Average) -> Average:
-        relative = solve(operator, amount.values)[0]
+        relative, complete = jnp.zeros_like(amount.values), jnp.array(False)
+        if (inverse := chain.stopped_at(stops := shares.anchors | ~closed)) is not None:
+            totals = shares.classes.totals(shares.chances)
+            means = shares.classes.totals(shares.chances * amount.values) / jnp.where(
+                totals > 0, totals, 1
+            )
+            relative, complete, _ = inverse.solve(jnp.where(stops, 0, amount.values - means))
+        relative = jnp.where(
+            complete, relative, solve(operator, amount.values, active=~complete)[0]
+        )
         # Small numbers round less, and this makes them small where the time is spent.
         relative = jnp.where(closed, relative - (shares.chances * relative).sum(), 0)
         level = jnp.where(closed, amount.values + chain.pull(relative) - relative, 0)

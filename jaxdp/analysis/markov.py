@@ -11,6 +11,8 @@ from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
 from jaxdp.bellman.reachability import class_anchors, spread_from
+from jaxdp.graph import chains
+from jaxdp.graph.chains import Inverse
 from jaxdp.model import Pairs
 
 
@@ -49,6 +51,14 @@ class MarkovChain:
         self._terms = terms
         self._transposed = jax.vjp(self.pull, jnp.zeros(self.size, self.dtype))[1]
 
+    @property
+    def is_narrow(self) -> bool:
+        return chains.is_narrow(self.pairs)
+
+    def stopped_at(self, stops: StateMask) -> Inverse | None:
+        """For `x = b + P x` outside these states and `x = b` in them, if the chain is narrow."""
+        return Inverse.of(self.pairs, jnp.ones((), self.dtype), False, stops)
+
     def pull(self, values: Values) -> Values:
         """`P v`: the expected values a step later."""
         expected, terminal = self.pairs.follow(values), self.pairs.terminal
@@ -75,10 +85,14 @@ class MarkovChain:
 
     def reached_from(self, sources: StateMask, active: Flag) -> StateMask:
         """The states that the chain may visit from `sources`, these included."""
+        if self.is_narrow:
+            return chains.reached_from(self.pairs, sources)
         return spread_from(sources, self.push, self.dtype, active)
 
     def classes(self, likely: Integer, active: Flag) -> Classes:
         """If every state leads to the state `likely`, that spares the search for several."""
+        if self.is_narrow:
+            return Classes(*chains.closed_classes(self.pairs))
         alone = jnp.arange(self.size) == likely
         only_one = spread_from(alone, self.pull, self.dtype, active).all()
 

@@ -1,7 +1,7 @@
 """The long-run share of time in each state, with a proved bound. `docs/bounds.md` derives it."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ from jax import lax
 from jaxdp.analysis.markov import Classes, MarkovChain
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
-from jaxdp.backend.shapes import Flag, Integer, LinearMap, Number, Scalar, StateMask, Values
+from jaxdp.backend.batching import select, when
+from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask, Values
+from jaxdp.graph.chains import Inverse, Leaking
 from jaxdp.methods import linear
 from jaxdp.methods.implicit import root, solve_system
 
@@ -28,6 +30,10 @@ class Error(NamedTuple):
 
     def meets(self, tolerance: "Error") -> Flag:
         return (self.bound <= tolerance.bound) & (self.measured <= tolerance.measured)
+
+
+#: The chances, their error, and the number of the next attempt.
+_Attempt: TypeAlias = tuple[Values, Error, Integer]
 
 
 class Shares(NamedTuple):
@@ -66,21 +72,43 @@ def find_shares(chain: MarkovChain, start: Values | None, aim: Number, active: F
         shares *= weights / jnp.where(totals > 0, totals, 1)
         return shares / careful_sum(shares)
 
-    def attempt(carry: tuple[Values, Error, Integer]) -> tuple[Values, Error, Integer]:
+    def certified(chances: Values, times: Values, anchors: StateMask) -> tuple[Error, Scalar]:
+        free = classes.closed & ~anchors & (classes.totals(chances) > 0)
+        return _distance_to_balance(chain, chances, free, times)
+
+    def attempt(carry: _Attempt) -> _Attempt:
         chances, _, number = carry
         of_balance, of_times = residuals[number]
         chances = weighted(_balance(chain, classes.closed, chances, of_balance))
         anchors = classes.peaks(chances)
         times = _times_to_anchor(chain, classes, chances, anchors, of_times)
-        free = classes.closed & ~anchors & (classes.totals(chances) > 0)
-        return chances, _distance_to_balance(chain, chances, free, times), number + 1
+        return chances, certified(chances, times, anchors)[0], number + 1
+
+    def eliminate(carry: _Attempt) -> _Attempt:
+        """With a leak that is far below rounding, the visits from any start are the shares."""
+        leak = budgets.VANISHING_LEAK[chain.dtype.name]
+        leaking = Leaking.of(chain.pairs, leak=leak)
+        visits, complete, roundings = leaking.solve(
+            jnp.where(classes.closed, leak * uniform, 0), True
+        )
+        chances = weighted(visits)
+        anchors = classes.peaks(chances)
+        steps = jnp.where(anchors, 0, jnp.ones_like(uniform))
+        times = Leaking.of(chain.pairs, stops=anchors | ~classes.closed).solve(steps).solution
+        error, longest = certified(chances, times, anchors)
+        # Each rounding changes each share by at most twice itself, as does the normalisation.
+        drift = 4.1 * (chain.size * chain.pull_rounding() + roundings * chain.roundoff)
+        lost = 5 * longest * (leak + jnp.finfo(chain.dtype).tiny / chain.roundoff)
+        bound = jnp.fmin(error.bound, jnp.where(drift < 0.01, drift + lost, jnp.inf))
+        found = chances, Error(bound, jnp.fmin(error.measured, bound)), jnp.int32(len(residuals))
+        return select(complete, found, carry)
 
     residuals = jnp.array(budgets.LONG_RUN_RESIDUALS[chain.dtype.name], chain.dtype)
-    unknown = Error(*jnp.full(2, jnp.inf, chain.dtype))
+    first = weighted(rough), Error(*jnp.full(2, jnp.inf, chain.dtype)), jnp.int32(0)
     chances, unbalanced, _ = lax.while_loop(
         lambda carry: active & (carry[2] < len(residuals)) & ~(carry[1].measured <= aim),
         attempt,
-        (weighted(rough), unknown, jnp.int32(0)),
+        when(active, eliminate, first) if chain.is_narrow else first,
     )
     emptied = classes.homes() & (classes.totals(chances) == 0)
     rest = 2 * jnp.where(emptied, weights, 0).sum()
@@ -130,8 +158,9 @@ def _times_to_anchor(
 
 def _distance_to_balance(
     chain: MarkovChain, chances: Values, free: StateMask, times: Values
-) -> Error:
-    """A bound on how far the chances are from the stationary ones with their classes' weights.
+) -> tuple[Error, Scalar]:
+    """A bound on how far the chances are from the stationary ones with their classes' weights;
+    and one on the expected steps to an anchor.
 
     Mass that is out of balance by `r` in a state does harm only until it reaches its class's
     anchor, so the distance is at most `2 Σ |r| times`. `free` are the states that are no anchor.
@@ -149,7 +178,8 @@ def _distance_to_balance(
     def distance(imbalance: Values) -> Scalar:
         return jnp.where(progress > 0, 2.01 * careful_sum(imbalance * times) / progress, jnp.inf)
 
-    return Error(distance(imbalance + rounding), distance(imbalance))
+    longest = jnp.where(progress > 0, times.max() / progress, jnp.inf)
+    return Error(distance(imbalance + rounding), distance(imbalance)), longest
 
 
 def _class_weights(
@@ -166,7 +196,12 @@ def _class_weights(
         return jnp.where(passing, chain.push(visits), 0)
 
     first = jnp.where(passing, start, 0)
-    visits = solve(operator, first, active=several, measure=_mass)[0].clip(0)
+    inverse, guess = chain.stopped_at(~passing), None
+    if inverse is not None:
+        guess = when(
+            several, lambda x: jnp.where(passing, inverse.flipped().solve(x).solution, 0), first
+        )
+    visits = solve(operator, first, guess, active=several, measure=_mass)[0].clip(0)
     pushed = chain.push(visits)
     arrived = start + pushed
     unaccounted = careful_sum(jnp.where(passing, jnp.abs(arrived - visits), 0))
@@ -187,14 +222,24 @@ def differentiable_shares(chain: MarkovChain, first: Values | None, found: Share
     """
     tuning, anchors = chain.pairs.tuning, found.anchors
     if first is None:
-        return root(tuning, lambda x: chain.push(x) + (1 - x.sum()) / x.size, found.chances)
+        inverse = Inverse.of(chain.pairs, jnp.ones((), chain.dtype), True)
+        balance = inverse and inverse.flipped()
+        return root(
+            tuning, lambda x: chain.push(x) + (1 - x.sum()) / x.size, found.chances, balance
+        )
 
-    def solved(operator: LinearMap, b: Values) -> Values:
-        return solve_system(tuning, lambda x: x - operator(x), b)
+    def stopped(x: Values) -> Values:
+        return jnp.where(anchors, 0, chain.pull(x))
 
     def visits(entries: Values) -> Values:
-        return solved(lambda x: jnp.where(anchors, 0, chain.push(x)), entries)
+        """Up to and including the arrival at an anchor."""
+        backwards = inverse and inverse.flipped()
+        return solve_system(
+            tuning, lambda x: x - chain.push(jnp.where(anchors, 0, x)), entries, backwards
+        )
 
-    return_times = solved(lambda y: chain.pull(jnp.where(anchors, 0, y)), jnp.ones_like(first))
-    entered = first + chain.push(visits(jnp.where(anchors, 0, first)))
-    return visits(jnp.where(anchors, entered / return_times, 0))
+    inverse = lax.stop_gradient(chain.stopped_at(anchors))
+    steps = jnp.where(anchors, 0, jnp.ones_like(first))
+    return_times = 1 + chain.pull(solve_system(tuning, lambda x: x - stopped(x), steps, inverse))
+    at_anchors = jnp.where(anchors, visits(first) / return_times, 0)
+    return jnp.where(anchors, at_anchors, visits(chain.push(at_anchors)))

@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxdp.analysis.start import Start, as_start
 from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.arrays import nan_where, take
 from jaxdp.backend.shapes import ByAction, Flag, Integer, Numbers, Policy
 from jaxdp.forms.base import draw
 from jaxdp.model import MDP, Status, flag
+from jaxdp.model.start import Start, as_start
 from jaxdp.solver import arguments
 from jaxdp.solver.solution import Solution, raise_on_failure
 

@@ -12,15 +12,16 @@ from jaxtyping import Float, PyTree
 from jaxdp.analysis.averages import Amount, find_average
 from jaxdp.analysis.markov import MarkovChain
 from jaxdp.analysis.shares import Error, Shares, differentiable_shares, find_shares
-from jaxdp.analysis.start import Start, as_start
 from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import nan_where
 from jaxdp.backend.batching import one_by_one
 from jaxdp.backend.shapes import AnyArray, ByAction, Integer, Number, Numbers, Scalar, Values
+from jaxdp.graph.listing import can_list
 from jaxdp.methods.implicit import differentiate_as
 from jaxdp.model import MDP, Pairs, Status, flag
 from jaxdp.model.policy import Choice, metric_under, policy_array
-from jaxdp.solver import arguments
+from jaxdp.model.start import Start, as_start
+from jaxdp.solver import arguments, plans
 from jaxdp.solver.solution import PolicyLike, raise_on_failure
 
 #: The shares of time, or the averages by name.
@@ -87,7 +88,11 @@ def _run(
     metrics = mdp.lazy_metrics if averages else {}
     model = mdp.for_solving()._with(discount=None, lazy_metrics=metrics)
     given, tol = policy_array(policy, mdp.space, mdp.num_actions), arguments.as_amount(tol, "tol")
-    results, status, bound = _analyse(model, given, as_start(start, mdp), tol, averages)
+    first, model = as_start(start, mdp), plans.narrowed(model, mdp._outline)
+    results, status, bound = _analyse(model, given, first, tol, averages)
+    refused = not is_traced(status) and int(status) == Status.ILL_CONDITIONED
+    if refused and not model.pairs.tuning.narrow and can_list(model.pairs):
+        results, status, bound = _analyse(plans.as_narrow(model), given, first, tol, averages)
     if not is_traced(status) and int(status) == Status.INVALID_POLICY:
         mdp.under(given)  # Raises, naming the state.
     raise_on_failure(status, mdp, bound=bound)

@@ -33,6 +33,11 @@ def unit_roundoff(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps) / 2
 
 
+def least_relative(dtype: DTypeLike) -> float:
+    """The least size to which an error is held in proportion; below it, underflow counts too."""
+    return float(jnp.finfo(dtype).tiny) / unit_roundoff(dtype) ** 2.5
+
+
 def cast_floats(tree: T, dtype: DTypeLike) -> T:
     """The pytree with JAX arrays for leaves, those that are floating-point in this type."""
     arrays = jax.tree.map(jnp.asarray, tree)
@@ -165,6 +170,11 @@ def reduce_groups(
     reduced = lax.reduce(tuple(tables), initial, combine, (1,))
     groups = [in_groups(x, start, tuning) for x, start in zip(reduced, starts, strict=True)]
     return reduce_groups(groups, starts, combine, tuning)
+
+
+def finite_norm(values: Floats) -> Scalar:
+    """The largest magnitude, apart from the -inf of a dead end; NaN if there is one."""
+    return jnp.abs(jnp.where(values == -jnp.inf, 0, values)).max()
 
 
 def norm(vector: Vector) -> Scalar:

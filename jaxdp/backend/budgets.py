@@ -28,6 +28,11 @@ AVERAGE_PATIENCE = 1000
 MOST_REWARD_OVER_GAIN = 100
 #: Up to this many backups without halving, any unchanged policy is tested for unequal gains.
 EAGER_MULTICHAIN_TESTS = 32
+#: Where gains differ: the most rounds of policy iteration within the end components; and the most
+#: entries of the table that a form without rows is turned into, in a concrete and a traced model.
+CLASS_ROUNDS, MOST_TABULATED, MOST_TABULATED_TRACED = 5000, 2**26, 2**18
+#: Those rounds also stop after this many change no action and gain little.
+CLASS_STANDSTILLS = 40
 #: The backups with which `optimal_actions` refines the relative values of the average reward.
 REFINING_STEPS = 30
 
@@ -86,6 +91,8 @@ LENGTHS_RESIDUAL = 0.25
 #: Values stand in for those lengths if every step costs the same to within this factor.
 #: Gain: 2.5 on a 300 x 300 grid.
 EVEN_COSTS = 1.25
+#: Once they are known, values are evaluated to the tolerance over this many times the longest.
+EVALUATION_MARGIN = 16
 #: Values tie within this many times their state's own residual and rounding.
 TIE_FACTOR = 16
 #: Where rounding keeps the bound above the tolerance, breaking ties may widen it this many times.
@@ -95,6 +102,42 @@ FIRST_LIFT = 2.5
 #: The margin of an upper bound grows by its first size in this many passes, so that a wide region
 #: of tied actions levels out soon.
 PASSES_A_MARGIN = 64
+
+# Elimination, and solving a component at a time
+
+#: A model is narrow if a breadth-first search from some state goes `LEAST_DEPTH` levels deep, and
+#: `NARROW_RATIO` times as deep as its widest level, which has at most `WIDEST_NARROW` states.
+LEAST_DEPTH, NARROW_RATIO, WIDEST_NARROW = 64, 4, 96
+#: Where its successors are traced, it is taken for narrow if a state has at most so many.
+THIN_STATE = 9
+#: Below discount 1, the graph is looked at only from this many states times steps in the horizon,
+#: and from this discount. With less, Krylov steps finish before other code is compiled.
+LONG_WORK, LONG_DISCOUNT = 1e7, 0.99
+#: Its components are then found only if a state has at most so many entries.
+SPARSE_STATE = 32
+#: Unless a bound is wanted in each state, a model with cycles is solved a component at a time only
+#: from this many states, and if no component has more than this share of them, or it is narrow.
+ORDERED_FROM, LARGEST_SHARE = 20_000, 0.5
+#: The leak that gives a chain's equation a solution: as a share of the unit roundoff where it is
+#: refined away, and in full for the long-run shares.
+LEAST_LEAK, VANISHING_LEAK = 1 / 16, {"float64": 1e-40, "float32": 1e-18}
+#: Elimination stops once it has spent more than its allowance for the rows so far and so many more.
+HEAD_START = 500
+#: That allowance, in operations a row: for a chain whose Krylov steps have stalled, which admits a
+#: corridor about 60 states wide; and at first in a component, where passes are the other way.
+CHAIN_ALLOWANCE, FIRST_ALLOWANCE = 4000, 200
+#: The Gauss-Seidel passes that carry improvements along between two eliminations.
+PASSES_A_POLICY = 4
+#: Where elimination is too dear: the passes before it is first tried again.
+FIRST_PASSES = 16
+#: Passes stop when no value moves by more than this share of its tolerance. If the bound then
+#: falls short, they go on with a smaller share.
+FIRST_CAUTION = 1e-4
+#: The passes over one component after which Krylov steps take over. If those fail too, passes get
+#: a second turn, of up to `MAX_STEPS`.
+PASSES_BEFORE_KRYLOV = 5000
+#: Each round of a search for end components, or for states that surely end, may peel off only one.
+MOST_PEELINGS = 200
 
 # The long run
 
@@ -130,6 +173,12 @@ def most_plain_steps(states: int) -> int:
 def opening_patience(states: int) -> float:
     """Backups without halving at discount 1: enough for values to cross a square grid."""
     return 20 + 4 * states**0.5
+
+
+def opening_margin(states: int) -> float:
+    """How many times the residual a bound at discount 1 is expected to be, before the lengths of
+    the episodes are known."""
+    return 4 * opening_patience(states)
 
 
 def most_lifts(states: int) -> int:

@@ -40,3 +40,15 @@ NEGLIGIBLE = 1e-7
 PROBED_ALONE = 256
 #: Beyond, states are probed in this many interleaved groups: a prime, to split a grid's axes.
 PROBE_GROUPS = 61
+
+#: From this many entries, a float32 row is added up in pairs where a bound at discount 1 needs it.
+CAREFUL_ROW = 32
+
+#: A sequential algorithm reads a row of up to this many entries without a loop.
+UNROLLED_ENTRIES = 2
+
+
+def factor_room(states: int, entries: int) -> int:
+    """The numbers that the sparse factors of a chain may hold, at 12 bytes each. XLA clears them all
+    before each use, so more room costs time."""
+    return min(states * states, 2**15 + min(8 * entries, 2**26))

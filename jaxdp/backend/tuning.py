@@ -38,6 +38,13 @@ class Tuning:
     narrow_from: int = 1024
     narrowing: int = 8
 
+    #: Whether a loop over single numbers is fast, so that `graph/` can search and eliminate. A GPU
+    #: waits for the host at every turn of one.
+    sequential: bool = True
+    #: Whether this model is like a long queue, so that its chains are solved by elimination. The
+    #: solvers set it from the model's `Outline`. Without it, such a model is slow or is refused.
+    narrow: bool = False
+
     #: The most actions in one reduction. XLA's CPU backend unrolls only a short one, and only an
     #: unrolled one is vectorised over the states. Gain: 1.8 on `savings`.
     action_group: float = 11
@@ -114,6 +121,7 @@ CPU = Tuning()
 ACCELERATOR = Tuning(
     on_host=False,
     lockstep=True,
+    sequential=False,
     action_group=NEVER,
     unrolled_row=0,
     named_arithmetic_from=NEVER,

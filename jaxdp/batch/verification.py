@@ -14,6 +14,7 @@ import numpy as np
 from jax import Device, lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdp.backend.arrays import finite_norm
 from jaxdp.backend.shapes import Condition
 from jaxdp.batch.engine import Engine
 from jaxdp.batch.job import Job, Traced
@@ -145,7 +146,7 @@ def _warm_start(
 
 def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | None) -> Traced:
     """How the stored policy fares in the states where today's takes another action."""
-    scale, average = jnp.abs(today.values).max(), today.gain is not None
+    scale, average = finite_norm(today.values), today.gain is not None
     if policy is None:
         return {_GAP: jnp.zeros_like(scale), _MAY_LOOP: jnp.array(False), _SCALE: scale}
     chex.assert_equal_shape([policy, today.policy])
@@ -155,7 +156,9 @@ def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | Non
     if mdp.discount is None and not average:  # `solve` chose the discount.
         gaps, undiscounted = jnp.full(differs.shape, jnp.nan, scale.dtype), True
     else:
-        values = today.values.reshape(-1, mdp.num_states)
+        values = jnp.maximum(today.values, jnp.finfo(scale.dtype).min / 4).reshape(
+            -1, mdp.num_states
+        )
         steps = values[-len(differs) :], policy.reshape(differs.shape).astype(jnp.int32)
         bellman = Bellman.of(mdp._with(discount=None) if average else mdp, risk=today.risk)
         gaps = lax.map(lambda step: bellman.backup(step[0], step[1], jnp.inf).gap, steps)

@@ -21,6 +21,8 @@ from jaxdp.backend.shapes import (
 )
 from jaxdp.bellman import choice
 from jaxdp.bellman.risk import Expectation, Risk, table_for_risk
+from jaxdp.forms.careful import Careful
+from jaxdp.graph.chains import Inverse
 from jaxdp.model import MDP, Facts, Pairs, Table
 
 #: At discount 1, the policy entry of a state that chooses to earn nothing for ever.
@@ -65,6 +67,10 @@ class Chain(Record):
 
     def discounted(self, next_values: Values) -> Values:
         return self.discount * next_values
+
+    def inverse(self, centred: Condition = False) -> Inverse | None:
+        """For its equation, if it is narrow."""
+        return Inverse.of(self.pairs, self.discount, centred, self.resting)
 
     def with_less_discount(self, amount: Scalar) -> "Chain":
         return self._with(discount=self.discount - amount)
@@ -213,6 +219,14 @@ class Bellman(Record):
             return self
         table = self.pairs._with(form=self.risk.linearise(self.pairs.form, values))
         return self._with(pairs=table, risk=Expectation())
+
+    def carefully(self) -> "Bellman":
+        """The same equation with less rounding, if its rows are long and in float32."""
+        careful = isinstance(self.pairs, Table) and Careful.of(self.pairs.form, self.dtype)
+        if not careful:
+            return self
+        facts = self.facts._with(terms=careful.terms + self.facts.rescalings)
+        return self._with(pairs=self.pairs._with(form=careful), facts=facts)
 
     def chain(self, policy: Policy, log_probabilities: ByAction | None = None) -> Chain:
         """The chain that a backup's policy or, with a temperature, its probabilities make."""

@@ -11,7 +11,9 @@ from jaxtyping import Int
 
 from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, T, Values
 from jaxdp.bellman.operator import Bellman, Chain
+from jaxdp.graph import chains
 from jaxdp.model import Pairs, Table
+from jaxdp.model.pairs import Doom
 
 #: Some states, and an action for each of them.
 _Found: TypeAlias = tuple[Policy, StateMask]
@@ -35,6 +37,16 @@ def spread_from(
 ) -> StateMask:
     """The states that a linear `step` with no negative entry leads to from `sources`."""
     return settle(lambda found: found | (step(found.astype(dtype)) > 0), sources, active)
+
+
+def may_lead_to(pairs: Pairs, targets: StateMask, dtype: DTypeLike, active: Condition) -> StateMask:
+    """The states from which some actions may reach the targets, these included."""
+
+    def grown(found: StateMask) -> StateMask:
+        marks = found.astype(dtype)
+        return found | pairs.map(lambda table: (table.allowed & (table.largest(marks) > 0)).any(0))
+
+    return settle(grown, targets, active)
 
 
 def ends_at_once(chain: Chain) -> StateMask:
@@ -64,8 +76,17 @@ def class_anchors(
     return anchors, top.clip(max=chain.shape[0] - 1).astype(jnp.int32)
 
 
+def classes_within(pairs: Pairs, inside: StateMask) -> StateMask:
+    """The closed classes of a narrow model that lie `inside`, and in which no episode ends."""
+    closed, home = chains.closed_classes(pairs)
+    ends = pairs.map(lambda table: (table.allowed & (table.ending() > 0)).any(0))
+    return closed & ~jnp.zeros_like(inside).at[home].max(ends | ~inside)[home]
+
+
 def never_left(chain: Pairs, dtype: DTypeLike, active: Condition) -> StateMask:
     """The states of the chain's closed classes, where the episode goes on for ever."""
+    if chains.is_narrow(chain):
+        return active & classes_within(chain, jnp.ones(chain.shape[0], bool))
     push = jax.vjp(chain.follow, jnp.zeros(chain.shape[0], dtype))[1]
     anchors = class_anchors(chain, dtype, jnp.inf, active)[0]
     return spread_from(anchors, lambda shares: push(shares)[0], dtype, anchors.any())
@@ -86,6 +107,23 @@ def free_loops(bellman: Bellman, active: Condition) -> _Found:
 
     count = bellman.num_states
     return settle(staying, (jnp.zeros(count, jnp.int32), jnp.ones(count, bool)), active)
+
+
+def doomed_states(bellman: Bellman, resting: StateMask, active: Condition) -> StateMask:
+    """Where every policy has a chance of never ending, and of never reaching a `resting` state."""
+
+    def narrowed(hopeful: StateMask) -> StateMask:
+        safe = bellman.pairs.shunning(Doom(~hopeful, jnp.array(False)))
+
+        def grown(found: StateMask) -> StateMask:
+            def rows(table: Table) -> StateMask:
+                return (table.allowed & (table.largest(found.astype(bellman.dtype), 1) > 0)).any(0)
+
+            return found | (hopeful & safe.map(rows))
+
+        return settle(grown, resting)
+
+    return ~settle(narrowed, jnp.ones_like(resting), active)
 
 
 def lead_to_the_end(bellman: Bellman, policy: Policy, ending: StateMask) -> _Found:

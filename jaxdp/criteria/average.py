@@ -2,25 +2,37 @@
 
 import jax.numpy as jnp
 
-from jaxdp.backend import budgets
+from jaxdp.backend import budgets, static
 from jaxdp.backend.arrays import norm, pick
+from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Flag, Integer, Policy, StateMask, Values
 from jaxdp.bellman import Bellman, Chain, Residual
-from jaxdp.bellman.reachability import settle
+from jaxdp.bellman.reachability import classes_within, settle
 from jaxdp.criteria.base import Answer, Criterion, Results, optimality_root
+from jaxdp.graph import chains
 from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
 from jaxdp.methods.iterate import Iterate, Progress
 from jaxdp.model import Status, Table, flag
 
 
 class Average(Criterion):
+    """One gain for all the states, or `MULTICHAIN`."""
+
+    #: Whether to give it for each state too.
+    spread: bool = static(default=False)
+
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         end = fixed_point(_Odoni(bellman), method, request)
-        return Answer.of(end, _relative(bellman, end.backup.values), gain=end.residual.middle)
+        found = Answer.of(end, _relative(bellman, end.backup.values), gain=end.residual.middle)
+        return found._replace(results=self._spread(found.results))
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         values, logs, gain = optimality_root(bellman, answer, centring=bellman.never_terminates)
-        return Results(_relative(bellman, values), logs, gain)
+        return self._spread(Results(_relative(bellman, values), logs, gain))
+
+    def _spread(self, results: Results) -> Results:
+        gains = jnp.full_like(results.values, results.gain) if self.spread else None
+        return results._replace(gains=gains)
 
 
 def _relative(bellman: Bellman, values: Values) -> Values:
@@ -72,6 +84,11 @@ class _Odoni(StoppingRule):
         )
 
         def has_closed_part(inside: StateMask, holds_end: Flag, policy: Policy | None) -> Flag:
+            if chains.is_narrow(bellman.pairs):
+                pairs = bellman.pairs if policy is None else bellman.pairs.under(policy)
+                found = when(due, lambda inside: classes_within(pairs, inside), inside)
+                return due & (found.any() | holds_end)
+
             def staying(inside: StateMask) -> StateMask:
                 def rows(table: Table, policy: Policy | None) -> StateMask:
                     outside, end_outside = (~inside).astype(d.dtype), (~holds_end).astype(d.dtype)

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxdp.backend import Record
-from jaxdp.backend.batching import one_by_one
+from jaxdp.backend import Record, static
+from jaxdp.backend.batching import one_by_one, when
 from jaxdp.backend.shapes import ByAction, Condition, Integer, Scalar, StateMask, Values
 from jaxdp.bellman import Bellman
+from jaxdp.graph.chains import Inverse
 from jaxdp.methods import Iterate, Method, Request
 from jaxdp.methods.implicit import root
+from jaxdp.model import Status
 
 
 class Results(NamedTuple):
@@ -21,6 +23,8 @@ class Results(NamedTuple):
     values: Float[Array, "*time S"]
     log_probabilities: Float[Array, "*steps A S"] | None
     gain: Scalar | None = None
+    #: The gain from each state, if a start was given.
+    gains: Values | None = None
 
 
 class Answer(NamedTuple):
@@ -35,6 +39,14 @@ class Answer(NamedTuple):
     steps: Integer
     #: A state at fault, or -1.
     culprit: Integer
+    #: A bound for each value, if some have a better one than `bound`.
+    errors: Values | None = None
+
+    def with_errors(self) -> "Answer":
+        errors = (
+            jnp.full_like(self.results.values, self.bound) if self.errors is None else self.errors
+        )
+        return self._replace(errors=errors)
 
     @staticmethod
     def of(end: Iterate, values: Values, gain: Scalar | None = None) -> "Answer":
@@ -57,6 +69,25 @@ class Criterion(Record, ABC):
     @abstractmethod
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         """The answer's results again, as a differentiable function of the model."""
+
+
+class OrElse(Criterion):
+    """For a traced model: the `second` way to an answer, if the `first` ends with this status."""
+
+    first: Criterion
+    second: Criterion
+    status: Status = static()
+
+    def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
+        found = self.first.solve(bellman, method, request).with_errors()
+
+        def again(_: Answer) -> Answer:
+            return self.second.solve(bellman, method, request).with_errors()
+
+        return when(found.status == self.status.value, again, found)
+
+    def results(self, bellman: Bellman, answer: Answer) -> Results:
+        return self.second.results(bellman, answer)
 
 
 def optimality_root(
@@ -84,6 +115,10 @@ def optimality_root(
     if level is None:
         level = lax.stop_gradient(1 - discount) * found.values.mean()
     solution = jnp.where(centring, answer.centred - answer.centred.mean() + level, found.values)
-    y = root(bellman.tuning, backup, solution)
+    inverse = None
+    if bellman.tuning.narrow and bellman.is_risk_neutral:
+        pairs = bellman.chain(answer.policy, found.log_probabilities).pairs
+        inverse = Inverse.of(pairs, discount, centring, None if looping is False else looping)
+    y = root(bellman.tuning, backup, solution, inverse)
     logs = None if bellman.temperature is None else bellman.backup(y).log_probabilities
     return y, logs, weight * y.mean()

@@ -6,6 +6,7 @@ from jaxdp.backend import budgets
 from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask
 from jaxdp.bellman import Bellman, Residual
 from jaxdp.criteria.base import Answer, Criterion, Results, optimality_root
+from jaxdp.criteria.relative import meeting_rtol
 from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
 from jaxdp.model import Status, flag
 
@@ -18,7 +19,7 @@ class Discounted(Criterion):
         values = end.values + rule.shift(end.residual)
         if bellman.pairs.terminal is not None:
             values = jnp.where(bellman.pairs.terminal, end.values, values)
-        return Answer.of(end, values)
+        return meeting_rtol(bellman, request, Answer.of(end, values))
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         return discounted_results(bellman, answer)
@@ -48,6 +49,10 @@ class _MacQueen(StoppingRule):
         discount, roundoff = self.bellman.greatest_discount, self.bellman.roundoff
         shift = self.shift(residual)
         size = jnp.maximum(-(residual.least_value + shift), residual.greatest_value + shift)
+        least = (
+            jnp.maximum(residual.least_value + shift, -(residual.greatest_value + shift)).clip(0)
+            / 2
+        )
         floor = (residual.rounding + residual.gap / 2) / (1 - discount)
         floor += 6 * roundoff * (size + residual.values_norm)
         safety: Number = 1 + 16 * roundoff
@@ -57,7 +62,7 @@ class _MacQueen(StoppingRule):
             share = (roundoff / 2) / (1 - discount - roundoff / 2)
             floor += share * size
             safety /= jnp.maximum(1 - 3 * share, roundoff)
-        return Bound(safety * discount / (2 * (1 - discount)), safety * floor, size)
+        return Bound(safety * discount / (2 * (1 - discount)), safety * floor, size, least)
 
     def has_stalled(self, residual: Residual, steps_since_halving: Integer) -> Flag:
         # Exact arithmetic would have halved the span by now. Rounding can sustain a cycle of

@@ -8,7 +8,7 @@ from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
 from jaxdp.bellman import Bellman, Chain
-from jaxdp.bellman.reachability import settle
+from jaxdp.bellman.reachability import may_lead_to
 from jaxdp.methods import linear
 from jaxdp.model import Table
 
@@ -92,10 +92,6 @@ def gaining_states(bellman: Bellman, chain: Chain, values: Values, trapped: Stat
     """Among states that the chain never leaves, some that provably gain at every step."""
     rewards = chain.rewards()
 
-    def may_enter(states: StateMask) -> StateMask:
-        marks = states.astype(bellman.dtype)
-        return states | chain.pairs.map(lambda table: table.largest(marks)[0] > 0)
-
     def step(carry: tuple[Values, StateMask, Integer]) -> tuple[Values, StateMask, Integer]:
         values, _, doublings = carry
         values = linear.iterate(chain.expect, rewards, values, 2 << doublings, damping=1 / 2)[0]
@@ -103,7 +99,7 @@ def gaining_states(bellman: Bellman, chain: Chain, values: Values, trapped: Stat
         backed_up = rewards + chain.expect(values)
         rounding = _backup_rounding(bellman, values, jnp.where(trapped, backed_up, 0))
         doubtful = ~trapped | (backed_up - values <= 2 * rounding)
-        return values, ~settle(may_enter, doubtful), doublings + 1
+        return values, ~may_lead_to(chain.pairs, doubtful, bellman.dtype, True), doublings + 1
 
     most = budgets.most_gain_doublings(values.size)
     start = (values, jnp.zeros_like(trapped), jnp.where(trapped.any(), 0, most).astype(jnp.int32))

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdp.backend import budgets
+from jaxdp.backend.arrays import norm
 from jaxdp.backend.batching import select, when
 from jaxdp.backend.shapes import Flag, Integer, Policy, Scalar, StateMask, Values
 from jaxdp.bellman import REST, Backup, Bellman, Chain
@@ -38,12 +39,13 @@ _State: TypeAlias = tuple[Round, Round, Flag]
 
 
 def iterate_policies(
-    bellman: Bellman, request: Request, opened: Iterate, trusted: bool
+    bellman: Bellman, request: Request, opened: Iterate, trusted: bool, tolerance: Scalar
 ) -> tuple[Round, Round | None]:
     """The last round; and perhaps one more, which tries the first of all tied actions.
 
-    `trusted` says whether the policy of `opened` is worth starting from. Both results come from
-    one loop, so that a round is compiled once.
+    `trusted` says whether the policy of `opened` is worth starting from. Evaluations stop where
+    the bound should meet the `tolerance`. Both results come from one loop, so that a round is
+    compiled once.
     """
     has_ties = bellman.temperature is None and bellman.pairs.shape[1] > 1
     breaks_ties = has_ties and request.policy is None
@@ -53,7 +55,7 @@ def iterate_policies(
 
     def step(state: _State) -> _State:
         at = state[0]
-        new, only_ties = _next_round(bellman, request, opened, at), at.status != RUNNING
+        new, only_ties = _next_round(bellman, request, opened, at, tolerance), at.status != RUNNING
         going = new.status == RUNNING
         if breaks_ties:
             optimal = ~only_ties & new.evaluated & (new.status == Status.CONVERGED.value)
@@ -90,27 +92,37 @@ class _WithLengths(Operators):
     """One round's operators. Evaluation also finds the lengths that prove that the policy ends,
     and improvement keeps any action whose loss could be the evaluation's error."""
 
-    def __init__(self, bellman: Bellman, at: Round, active: Flag) -> None:
+    def __init__(self, bellman: Bellman, at: Round, tolerance: Scalar, active: Flag) -> None:
         super().__init__(bellman)
-        self._at, self._active = at, active
+        self._at, self._tolerance, self._active = at, tolerance, active
 
     def evaluate_exactly(self, last: Iterate) -> Evaluation:
         bellman, chain = self.equation, self.chain(last)
 
-        def solve(problem: tuple[Values, Values, Scalar, Integer]) -> Values:
-            b, guess, target, most = problem
-            return linear.solve(
-                chain.expect, b, guess, relative=target, active=self._active, max_work=most
+        def solve(target: Scalar, problem: tuple[Values, Values, Integer]) -> tuple[Scalar, Values]:
+            b, guess, most = problem
+            found = linear.solve(
+                chain.expect,
+                b,
+                guess,
+                relative=target,
+                active=self._active,
+                max_work=most,
+                inverse=inverse and inverse.solve,
             )[0]
+            # The lengths say how small a residual the values need.
+            scale = budgets.EVALUATION_MARGIN * norm(found) * norm(rewards)
+            return jnp.fmin(self._tolerance / scale, budgets.LENGTHS_RESIDUAL), found
 
-        # Both systems go through one `map`, so that the solver is compiled once.
-        right_sides = jnp.stack([jnp.ones_like(last.previous), chain.rewards()])
+        inverse, rewards = chain.inverse(), chain.rewards()
+        # Both systems go through one `scan`, so that the solver is compiled once.
+        right_sides = jnp.stack([jnp.ones_like(last.previous), rewards])
         guesses = jnp.stack([_guess_lengths(chain, self._at), last.previous])
-        targets = jnp.array([budgets.LENGTHS_RESIDUAL, 0], bellman.dtype)
+        target = jnp.array(budgets.LENGTHS_RESIDUAL, bellman.dtype)
         # A policy that differs only by ties has the same values.
         for_ties = jnp.array([budgets.work_for_ties(bellman.num_states), 0], jnp.int32)
         work = jnp.where(self._at.status != RUNNING, for_ties, jnp.iinfo(jnp.int32).max)
-        lengths, values = lax.map(solve, (right_sides, guesses, targets, work))
+        lengths, values = lax.scan(solve, target, (right_sides, guesses, work))[1]
         ends = least_progress(bellman, chain, lengths) > 0
         proof = _Proof(lengths, ends, residual_bound(bellman, chain, values))
         return Evaluation(values, last._with(carried=proof))
@@ -119,10 +131,12 @@ class _WithLengths(Operators):
         return self.equation.backup(values, last.policy, 2 * last.carried.error), last.carried
 
 
-def _next_round(bellman: Bellman, request: Request, opened: Iterate, at: Round) -> Round:
+def _next_round(
+    bellman: Bellman, request: Request, opened: Iterate, at: Round, tolerance: Scalar
+) -> Round:
     """Make the proposal end, and take one step of policy iteration from it."""
     mended, culprit = _ending_policy(bellman, at)
-    operators = _WithLengths(bellman, at, active=culprit < 0)
+    operators = _WithLengths(bellman, at, tolerance, active=culprit < 0)
     new, _ = PolicyIteration().step(operators, opened._with(previous=at.values, backup=mended), ())
     lengths, ends, error = new.carried
 

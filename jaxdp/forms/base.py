@@ -14,6 +14,7 @@ from jaxdp.backend import Record
 from jaxdp.backend.arrays import cast_floats, pick, take, unit_roundoff
 from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Policy, Values
 from jaxdp.forms.payments import Outcome, Payments, Sample
+from jaxdp.forms.tail import Tail
 
 #: A number for each action of one state.
 AtState: TypeAlias = Float[Array, " A"]
@@ -31,6 +32,24 @@ class Rows(NamedTuple):
     successors: Int[Array, "S A K"]
     probabilities: ByEntry
     ends: Bool[Array, "S A K"] | None = None
+
+
+class Entries(NamedTuple):
+    """Every transition of a form: `Rows`, and those that do not fit them."""
+
+    #: None if entry `k` of every row leads to state `k`.
+    successors: Int[Array, "S A K"] | None
+    probabilities: ByEntry
+    ends: Bool[Array, "S A K"] | None = None
+    tail: Tail | None = None
+
+    def scaled(self, scale: ByState) -> "Entries":
+        """With each pair's chances multiplied by its scale."""
+        tail = self.tail
+        if tail is not None:
+            chances = tail.probabilities * take(scale, (tail.states, tail.actions))
+            tail = tail._replace(probabilities=chances)
+        return self._replace(probabilities=self.probabilities * scale[..., None], tail=tail)
 
 
 class Form(Record, abc.ABC):
@@ -298,6 +317,10 @@ class Form(Record, abc.ABC):
             The amounts, laid out so that an `outcome` indexes them.
         """
         return Payments(amounts)
+
+    def _entries(self) -> Entries | None:
+        """The transitions, if they are stored and the package's own `expect` reads them."""
+        return None
 
     def _is_clean(self, count: int) -> Bool[Array, ""]:
         """Whether every row, used or not, is known to be safe to compute with once it is scaled."""

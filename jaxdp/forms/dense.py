@@ -6,7 +6,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxdp.backend.arrays import HIGHEST, take
 from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Values
-from jaxdp.forms.base import AtState, Rows, draw
+from jaxdp.forms.base import AtState, Entries, Rows, draw
 from jaxdp.forms.rows import Grid, Stored
 
 
@@ -16,6 +16,9 @@ class Dense(Stored):
     def rows(self) -> Rows:
         successors = lax.broadcasted_iota(jnp.int32, self.probabilities.shape, 2)
         return Rows(successors, self.probabilities)
+
+    def _entries(self) -> Entries:
+        return Entries(None, self.probabilities)
 
     @property
     def terms(self) -> Number:

@@ -26,7 +26,8 @@ from jaxdp.backend.shapes import (
 )
 from jaxdp.backend.storage import PARTIAL_SUMS
 from jaxdp.backend.tuning import CPU, Tuning
-from jaxdp.forms.base import AtState, Rows, check_successor_shape, draw
+from jaxdp.forms.audit import is_foreign
+from jaxdp.forms.base import AtState, Entries, Rows, check_successor_shape, draw
 from jaxdp.forms.payments import Outcome, Payments, Sample
 from jaxdp.forms.rows import Probabilities, Stored, Sums, row_sums, scaled
 from jaxdp.forms.tail import Tail, split_matrix
@@ -102,6 +103,9 @@ class Sparse(Stored):
 
     def rows(self) -> Rows | None:
         return Rows(self.successors, self.probabilities, self.ends)
+
+    def _entries(self) -> Entries | None:
+        return None if is_foreign(self) else Entries(self.successors, self.probabilities, self.ends)
 
     @property
     def terms(self) -> Number:
@@ -185,6 +189,9 @@ class Ragged(FromMatrix):
 
     def rows(self) -> None:
         return None
+
+    def _entries(self) -> Entries:
+        return Entries(self.successors, self.probabilities, tail=self.tail)
 
     @property
     def row_width(self) -> int:

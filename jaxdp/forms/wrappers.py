@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdp.backend.arrays import pick, take, zero_invalid
 from jaxdp.backend.shapes import ByEntry, ByState, Integer, MaskByState, Number, Policy, Values
-from jaxdp.forms.base import AtState, Form, Restricted, Rows, draw
+from jaxdp.forms.base import AtState, Entries, Form, Restricted, Rows, draw
 from jaxdp.forms.payments import Outcome, Payments
 
 
@@ -43,6 +43,10 @@ class Rescaled(Form):
         rows = self.form.rows() if callable(self.form.rows) else None
         scale = self.scale[..., None]
         return rows and rows._replace(probabilities=_scaled(scale, rows.probabilities))
+
+    def _entries(self) -> Entries | None:
+        entries = self.form._entries()
+        return entries and entries.scaled(self.scale)
 
     @property
     def row_width(self) -> int:
@@ -98,6 +102,14 @@ class Mixture(Restricted):
 
     def arrivals(self, count: int) -> Number | Values:
         return self.form.arrivals(count) + 1
+
+    def _entries(self) -> Entries | None:
+        entries = self.form._entries()
+        if entries is None or entries.successors is None:
+            return None
+        *rows, tail = entries.scaled(self.policy.T)
+        merged = jax.tree.map(lambda array: array.reshape(len(array), 1, -1), rows)
+        return Entries(*merged, tail and tail._replace(actions=jnp.zeros_like(tail.actions)))
 
     def _under_policy(self, table: ByState) -> Float[Array, "S 1"]:
         return (self.policy * table.T).sum(0)[:, None]

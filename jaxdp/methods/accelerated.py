@@ -8,6 +8,7 @@ from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Integer, LinearMap, Number, Policy, Scalar, Values
 from jaxdp.bellman import Backup, Chain
 from jaxdp.bellman.elimination import Leaders
+from jaxdp.graph.chains import Inverse
 from jaxdp.methods.iterate import Evaluation, Iterate
 from jaxdp.methods.operators import Operators
 from jaxdp.methods.stopping import StoppingRule
@@ -44,6 +45,9 @@ class Centred(Operators):
             return chain.discounted(chain.expect(x) - jnp.where(centring, x.mean(), 0))
 
         return deflated, residual - jnp.where(centring, last.residual.middle, 0)
+
+    def inverse(self, chain: Chain) -> Inverse | None:
+        return chain.inverse(self.equation.never_terminates)
 
     def corrected(self, last: Iterate, correction: Values, work: Integer) -> Evaluation:
         if not self.equation.is_risk_neutral:

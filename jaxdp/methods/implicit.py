@@ -14,6 +14,7 @@ from jaxdp.backend import Tuning, budgets
 from jaxdp.backend.arrays import moving_leaves, unit_roundoff
 from jaxdp.backend.batching import one_by_one, with_constants
 from jaxdp.backend.shapes import AnyArray, Flag, Floats, LinearMap, T, Values
+from jaxdp.graph.chains import Inverse
 from jaxdp.methods import linear
 
 #: Inside a `scan`, older JAX forgets a custom rule between two differentiations, which would make
@@ -22,16 +23,30 @@ _SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
 
 #: A function of the arrays that it closed over, and of its argument.
 _Opened: TypeAlias = Callable[[list[AnyArray], Values], Values]
-_Arguments: TypeAlias = tuple[list[AnyArray], Values]
+_Arguments: TypeAlias = tuple[list[AnyArray], Values, Inverse | None]
 
 
-def root(tuning: Tuning, function: Callable[[Values], Values], solution: Values) -> Values:
-    """`solution`, which satisfies `x = function(x)`, as a function of what that closes over."""
-    return _root(tuning, *with_constants(function, solution), solution)
+def root(
+    tuning: Tuning,
+    function: Callable[[Values], Values],
+    solution: Values,
+    inverse: Inverse | None = None,
+) -> Values:
+    """`solution`, which satisfies `x = function(x)`, as a function of what that closes over.
+
+    `inverse` is for the linear part of that equation.
+    """
+    return _root(tuning, *with_constants(function, solution), solution, lax.stop_gradient(inverse))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _root(tuning: Tuning, apply: _Opened, constants: list[AnyArray], solution: Values) -> Values:
+def _root(
+    tuning: Tuning,
+    apply: _Opened,
+    constants: list[AnyArray],
+    solution: Values,
+    inverse: Inverse | None,
+) -> Values:
     return solution
 
 
@@ -45,7 +60,7 @@ def _root_jvp(
         slope = jax.linearize(functools.partial(apply, constants), x)[1]
         # Older JAX raises if only the solver's own constants vary; this makes the system's vary.
         one = 1 + 0 * _change_only(x[0]) if _SCANS_DROP_RULES else 1
-        return solve_system(tuning, lambda t: one * t - slope(t), b)
+        return solve_system(tuning, lambda t: one * t - slope(t), b, primals[2])
 
     if _SCANS_DROP_RULES:
         x += response(x, _change_only(apply(constants, x) - x))
@@ -59,25 +74,29 @@ def _change_only(array: Floats) -> Floats:
     return finite - lax.stop_gradient(finite)
 
 
-def solve_system(tuning: Tuning, system: LinearMap, b: Values) -> Values:
+def solve_system(
+    tuning: Tuning, system: LinearMap, b: Values, inverse: Inverse | None = None
+) -> Values:
     """The solution of `system(x) = b` for a system near the identity; NaN if it is not found."""
     accuracy = max(budgets.DERIVATIVE_RESIDUAL, unit_roundoff(b.dtype))
 
-    def solve_or_nan(system: LinearMap, b: Values) -> Values:
+    def solve_or_nan(backwards: bool, system: LinearMap, b: Values) -> Values:
         apply, constants = with_constants(system, b)
 
-        def run(constants: list[AnyArray], b: Values) -> Values:
+        def run(constants: list[AnyArray], b: Values, inverse: Inverse | None) -> Values:
             x, solved, _ = linear.solve(
                 lambda x: x - apply(constants, x),
                 b,
                 relative=accuracy,
                 damping=budgets.CHAIN_DAMPING,
+                inverse=inverse and (inverse.flipped() if backwards else inverse).solve,
             )
             return jnp.where(solved, x, jnp.nan)
 
-        return one_by_one(tuning, run, constants, b)
+        return one_by_one(tuning, run, constants, b, inverse)
 
-    return lax.custom_linear_solve(system, b, solve_or_nan, solve_or_nan)
+    forwards, backwards = (functools.partial(solve_or_nan, way) for way in (False, True))
+    return lax.custom_linear_solve(system, b, forwards, backwards)
 
 
 def differentiate_as(

@@ -7,6 +7,7 @@ from jax import lax
 
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
+from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Flag, Integer, LinearMap, Scalar, Values
 from jaxdp.methods import linear
 from jaxdp.methods.base import Method, Rescue
@@ -76,6 +77,8 @@ def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Atte
     """Choose among the ways to do it that the tuning offers."""
     aim, equation = _Aim.after(bellman, last, effort), bellman.equation
     table, tuning = equation.pairs, equation.tuning
+    if tuning.narrow and equation.is_risk_neutral:
+        return _by_elimination_if_it_works(bellman, last, aim)
     if not (bellman.contracts and equation.is_risk_neutral and isinstance(table, Table)):
         return _in_full_precision(bellman, last, aim)
 
@@ -101,6 +104,16 @@ def _backups_converge_fast(last: Iterate) -> Flag:
 def _in_full_precision(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
     operator, b = bellman.correction_equation(last)
     return linear.improve(operator, b, aim.target, aim.effort, aim.final, bellman.damping)
+
+
+def _by_elimination_if_it_works(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
+    chain = bellman.chain(last)
+    if (inverse := bellman.inverse(chain)) is None:
+        return _in_full_precision(bellman, last, aim)
+    b = bellman.correction_equation(last, chain)[1]
+    correction, complete, _ = inverse.solve(b)
+    found = correction, aim.effort, jnp.int32(1)
+    return when(~complete, lambda _: _in_full_precision(bellman, last, aim), found)
 
 
 def _in_float32_while_it_works(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:

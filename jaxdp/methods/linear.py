@@ -1,7 +1,8 @@
 """Matrix-free solution of `x = b + M x`, the equation of policy evaluation.
 
 BiCGStab does most of the work. It can break down, on cycles and on one-way flows, so its best
-iterate is kept. If that stalls, plain iteration takes over or, for a small system, LU.
+iterate is kept. If that stalls, plain iteration takes over or, for a small system, LU. A narrow
+chain is solved by elimination instead (`graph/chains.py`).
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from jax import lax
 
 from jaxdp.backend import budgets
 from jaxdp.backend.arrays import inner, norm, unit_roundoff
-from jaxdp.backend.batching import when, with_constants
+from jaxdp.backend.batching import select, when, with_constants
 from jaxdp.backend.shapes import (
     AnyArray,
     Condition,
@@ -24,6 +25,7 @@ from jaxdp.backend.shapes import (
     Scalar,
     Values,
 )
+from jaxdp.graph.chains import Eliminated
 
 
 class Effort(NamedTuple):
@@ -204,10 +206,12 @@ def solve(
     measure: Callable[[Values], Scalar] = norm,
     doublings: int = 0,
     max_work: Integer | None = None,
+    inverse: Callable[[Values], Eliminated] | None = None,
 ) -> tuple[Values, Flag, Integer]:
     """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
     The first budget is doubled `doublings` times, which spares Krylov steps the loss of a restart.
+    An `inverse` that nearly solves the system goes first, for as long as it helps.
     No further attempt starts after `max_work` operator applications.
     Returns the solution, whether it got there, and the operator applications spent.
     """
@@ -236,10 +240,25 @@ def solve(
         )
         return _Refinement(x, residual, size, effort, (size <= r.size / 2) | slow, r.work + work)
 
+    def eliminate(r: _Refinement) -> _Refinement:
+        assert inverse is not None
+        x = r.x + inverse(r.residual).solution
+        residual = b + operator(x) - x
+        size = measure(residual)
+        new = r._replace(x=x, residual=residual, size=size, work=r.work + 1)
+        return select(
+            size <= jnp.maximum(r.size / 2, floor(x)), new, r._replace(going=jnp.array(False))
+        )
+
     x = jnp.zeros_like(b) if guess is None else guess
     residual = b if guess is None else b + operator(x) - x
     effort = Effort.fresh()._replace(doublings=jnp.int32(doublings))
     start = _Refinement(x, residual, measure(residual), effort, jnp.array(active), jnp.int32(0))
+    if inverse is not None:
+        start = lax.while_loop(going, eliminate, start)
+        start = start._replace(
+            going=active & (start.size > budgets.ROUNDING_SLACK * floor(start.x))
+        )
     end = lax.while_loop(going, refine, start)
     reached = end.size <= jnp.maximum(relative * scale, budgets.ROUNDING_SLACK * floor(end.x))
     return end.x, reached & (end.size <= budgets.LEAST_ACCURACY * scale), end.work

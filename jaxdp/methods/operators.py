@@ -16,6 +16,7 @@ from jaxtyping import PyTree
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Integer, LinearMap, Number, Policy, Scalar, Values
 from jaxdp.bellman import Backup, Bellman, Chain, Residual
+from jaxdp.graph.chains import Inverse
 from jaxdp.methods import linear
 from jaxdp.methods.iterate import Evaluation, Iterate, Progress
 
@@ -132,8 +133,18 @@ class Operators:
         residual = last.backup.values - last.backup.gap - last.previous
         return lambda x: chain.discounted(chain.expect(x)), residual
 
+    def inverse(self, chain: Chain) -> Inverse | None:
+        """For the `correction_equation`, if the chain is narrow."""
+        return chain.inverse()
+
     def evaluate_exactly(self, last: Iterate) -> Evaluation:
-        correction, _, work = linear.solve(*self.correction_equation(last), damping=self.damping)
+        chain = self.chain(last)
+        inverse = self.inverse(chain)
+        correction, _, work = linear.solve(
+            *self.correction_equation(last, chain),
+            damping=self.damping,
+            inverse=inverse and inverse.solve,
+        )
         return self.corrected(last, correction, work)
 
     def corrected(self, last: Iterate, correction: Values, work: Integer) -> Evaluation:

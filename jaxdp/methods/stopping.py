@@ -19,8 +19,14 @@ class Request(NamedTuple):
     max_steps: int | Integer | None = None
     values: Values | None = None
     policy: Policy | None = None
+    #: Of each state's own value; and what will do instead, if rounding rules that out.
+    rtol: Number | None = None
+    worst_rtol: Number | None = None
 
-    def tolerance(self, size: Scalar) -> Number:
+    def tolerance(self, size: Scalar, least: Number = 0) -> Number:
+        """For a bound on all the values at once, whose magnitudes run from `least` to `size`."""
+        if self.rtol is not None:
+            return jnp.maximum(0 if self.tol is None else self.tol, self.rtol * least)
         return budgets.DEFAULT_TOLERANCE * jnp.minimum(1, size) if self.tol is None else self.tol
 
     def status_at_floor(self, bound: Scalar, size: Scalar, bellman: Bellman) -> Integer:
@@ -44,6 +50,8 @@ class Bound(NamedTuple):
     slope: Number
     floor: Scalar
     size: Scalar
+    #: No value is nearer to 0.
+    least: Number = 0
 
 
 class StoppingRule(ABC):
@@ -76,8 +84,8 @@ class StoppingRule(ABC):
 def judge(rule: StoppingRule, request: Request, new: Iterate, last_span: Number) -> Iterate:
     """The iterate with its error bound and its status, which is `RUNNING` unless it is the last."""
     residual, span, progress = new.residual, new.residual.span, new.progress
-    slope, floor, size = rule.bound(residual)
-    bound, tolerance = slope * span + floor, request.tolerance(size)
+    slope, floor, size, least = rule.bound(residual)
+    bound, tolerance = slope * span + floor, request.tolerance(size, least)
     halved = span < progress.span_at_last_halving / 2
     steps_since_halving = jnp.where(halved, 0, progress.steps_since_halving + 1)
 

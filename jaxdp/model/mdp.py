@@ -18,7 +18,8 @@ from jaxdp.forms.dense import Dense
 from jaxdp.model import arguments, function, precision, validation
 from jaxdp.model import policy as policies
 from jaxdp.model.labels import Labels, LabelsLike, Space, SpaceLike
-from jaxdp.model.pairs import Pairs, Table
+from jaxdp.model.outline import Outline
+from jaxdp.model.pairs import Goal, Pairs, Table
 from jaxdp.model.status import Status, flag
 from jaxdp.model.validation import Facts, Findings, Raw
 
@@ -111,6 +112,8 @@ class MDP(Record):
         if not is_traced(facts.fault) and facts.fault:
             raise ValueError(_explain(raw, Status(int(facts.fault)), space, labels))
         vars(self).update(pairs=table, facts=facts, space=space, action_labels=labels)
+        if tuning.sequential and is_traced(table):
+            vars(self)["_known_outline"] = Outline.of(form, raw.terminal)
         self._set_options(discount, metrics, continuing)
 
     def _set_options(
@@ -284,7 +287,8 @@ class MDP(Record):
 
         Args:
             **changes: Any of `discount`, `rewards`, `metrics`, `states` and `actions`, as `MDP`
-                takes them. The numbers of states and actions must stay.
+                takes them; the numbers of states and actions must stay. And `terminal`, a mask of
+                further states in which an episode ends, worth 0.
 
         Returns:
             The new model.
@@ -299,7 +303,14 @@ class MDP(Record):
             MDP(states=(21, 21), actions=11, discount=0.5)
         """
         self.check_single()
-        if others := changes.keys() - {"discount", "rewards", "metrics", "states", "actions"}:
+        if others := changes.keys() - {
+            "discount",
+            "rewards",
+            "metrics",
+            "states",
+            "actions",
+            "terminal",
+        }:
             raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
         if self.dtype.itemsize < working_dtype().itemsize:
             raise ValueError(
@@ -315,6 +326,9 @@ class MDP(Record):
             mdp = mdp._with(pairs=pairs, facts=facts)
         if "rewards" in changes:
             mdp = mdp._with_rewards(changes["rewards"])
+        if changes.get("terminal") is not None:
+            stops = arguments.as_mask(changes["terminal"], "terminal", space)
+            mdp = mdp._with_goal(Goal(stops, None))
         if "metrics" in changes:
             metrics = arguments.as_metrics(changes["metrics"], space, len(labels))
             mdp = mdp._with(lazy_metrics=metrics)
@@ -334,7 +348,30 @@ class MDP(Record):
         # Normalising the rows again has rounded them again.
         terms = jnp.maximum(new.facts.terms, self.facts.terms) + 1
         fault = jnp.maximum(new.facts.fault, self.facts.fault)
-        return self._with(pairs=new.pairs, facts=new.facts._with(fault=fault, terms=terms))
+        facts = new.facts._with(fault=fault, terms=terms, rescalings=self.facts.rescalings + 1)
+        return self._with(pairs=new.pairs, facts=facts)._outlined_as(self)
+
+    def _with_goal(self, goal: Goal) -> "MDP":
+        pairs, facts = _stopped(self.pairs._with(payments=None), self.facts, goal)
+        if isinstance(self.pairs, Table):  # Returning its rows from there would copy them.
+            pairs = pairs._with(form=self.pairs.form)
+        return self._with(
+            pairs=pairs._with(payments=self.pairs.payments), facts=facts
+        )._outlined_as(self)
+
+    def _outline(self) -> Outline | None:
+        """Of a sparse model on a CPU, if its successors are known. It is no part of the pytree."""
+        if "_known_outline" not in vars(self):
+            stored = isinstance(self.pairs, Table) and self.pairs.tuning.sequential
+            vars(self)["_known_outline"] = (
+                Outline.of(self.pairs.form, self.pairs.terminal) if stored else None
+            )
+        return vars(self)["_known_outline"]
+
+    def _outlined_as(self, source: "MDP") -> "MDP":
+        """Keep what tracing hides, for a model that has no edge which `source` lacks."""
+        vars(self).pop("_known_outline", None)
+        return self._with(_known_outline=source._outline()) if is_traced(self.pairs) else self
 
     def require(self, condition: ArrayLike, message: str) -> "MDP":
         """Check a problem's own parameters, traced or not.
@@ -415,7 +452,7 @@ class MDP(Record):
         if not is_traced(invalid) and invalid:
             message = policies.explain(choice.invalid, given, self.space, self.action_labels)
             raise ValueError(message)
-        return chain._with(discount=self.discount), choice
+        return chain._with(discount=self.discount)._outlined_as(self), choice
 
 
 def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
@@ -437,6 +474,16 @@ def _explain(raw: Raw, fault: Status, space: Space, labels: Labels) -> str:
 @jax.jit
 def _findings(raw: Raw) -> Findings:
     return validation.tabulate(raw, raw.form.shape[0])[1]
+
+
+@bounded_jit
+def _stopped(pairs: Pairs, facts: Facts, goal: Goal) -> tuple[Pairs, Facts]:
+    pairs = pairs.stopped_at(goal)
+    episodic = goal.stops.any() | (False if facts.episodic is None else facts.episodic)
+    facts = facts._with(
+        episodic=episodic, cancelled=facts.cancelled if goal.prizes is None else None
+    )
+    return pairs._with(form=None) if isinstance(pairs, Table) else pairs, facts
 
 
 @bounded_jit

@@ -5,16 +5,18 @@ Here and in the solvers the state axis comes last, so tables are `[A, S]`.
 
 import abc
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import chex
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
 
 from jaxdp.backend import Record, Tuning
 from jaxdp.backend.arrays import pick, take
 from jaxdp.backend.shapes import (
     ByAction,
+    Flag,
     Integer,
     MaskByAction,
     Number,
@@ -29,6 +31,23 @@ from jaxdp.forms.rows import is_large
 from jaxdp.forms.wrappers import Mixture
 
 StatesLast: TypeAlias = Shaped[Array, "... S"]
+
+
+class Doom(NamedTuple):
+    """The states that are worth -inf. The solvers keep them finite, and apart from the rest."""
+
+    states: StateMask
+    #: Whether what they could gain does not count, because only policies that end do.
+    forfeit: Flag
+
+
+class Goal(NamedTuple):
+    """Further states in which an episode ends."""
+
+    stops: StateMask
+    #: What each terminal state is worth, if nothing else is to pay. If None, the rewards stay, and
+    #: the new terminal states are worth 0.
+    prizes: Values | None
 
 
 class Pairs(Record, abc.ABC):
@@ -69,6 +88,14 @@ class Pairs(Record, abc.ABC):
     @abc.abstractmethod
     def under(self, choice: Policy | ByAction) -> "Pairs":
         """The Markov chain of a policy, which is indices `[S]` or weights `[A, S]`."""
+
+    @abc.abstractmethod
+    def stopped_at(self, goal: Goal) -> "Pairs":
+        """With the goal's states terminal too. Their rows stay, and are ignored."""
+
+    @abc.abstractmethod
+    def shunning(self, doom: Doom) -> "Pairs":
+        """With every pair forbidden that may lead from another state to a doomed one."""
 
     def follow(self, values: Values) -> Values:
         """A chain's expected next values."""
@@ -141,6 +168,27 @@ class Table(Pairs):
         if self.shape[1] == 1:
             return self
         return self.restrict(choice) if choice.ndim == 1 else self.mix(choice)
+
+    def stopped_at(self, goal: Goal) -> "Table":
+        stops, prizes = goal
+        paid = (
+            jnp.where(self.if_terminal(False, stops)[None], 0, self.rewards)
+            if prizes is None
+            else prizes[None]
+        )
+        rewards = jnp.where(self.allowed, paid, -jnp.inf).astype(self.rewards.dtype)
+        return self._with(terminal=self.if_terminal(True, stops), rewards=rewards)
+
+    def shunning(self, doom: Doom, own: StateMask | None = None) -> "Table":
+        """`own` are the doomed among this table's states, if it is a block of the model."""
+        own, marks = doom.states if own is None else own, doom.states.astype(self.rewards.dtype)
+        enters = lax.cond(
+            doom.states.any(),
+            lambda: self.largest(marks) > 0,
+            lambda: jnp.zeros(self.rewards.shape, bool),
+        )
+        rewards = jnp.where(own[None] & doom.forfeit, jnp.minimum(self.rewards, 0), self.rewards)
+        return self._with(rewards=jnp.where(enters & ~own[None], -jnp.inf, rewards))
 
     def restrict(self, policy: Policy) -> "Table":
         """Keep one action in each state."""

@@ -12,13 +12,13 @@ from jaxdp.backend import Tuning, static
 from jaxdp.backend.arrays import take, working_dtype
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import ByAction, Indices, Integer, Policy, T, Values, Vector
+from jaxdp.backend.shapes import ByAction, Indices, Integer, Policy, StateMask, T, Values, Vector
 from jaxdp.backend.storage import ALWAYS_FITS, STORED_SHARE
 from jaxdp.forms.payments import Transition
 from jaxdp.forms.sparse import Sparse
 from jaxdp.model import validation
 from jaxdp.model.events import outcomes
-from jaxdp.model.pairs import Pairs, Table
+from jaxdp.model.pairs import Doom, Goal, Pairs, Table
 from jaxdp.model.validation import Facts, Findings, Raw
 
 
@@ -40,6 +40,9 @@ class Recomputed(Pairs):
     terminal_values: Values | None = None
     #: Set once the model is put under a policy.
     choice: Policy | ByAction | None = None
+    doom: Doom | None = None
+    #: Each goal that was added, with the terminal states from before it.
+    goals: tuple[tuple[Goal, StateMask | None], ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,9 +58,10 @@ class Recomputed(Pairs):
         # The function is called only where its result counts. Elsewhere it could give NaN,
         # which masking would hide from the values but not from their gradient.
         source, terminal, worth = states, None, jnp.zeros(())
-        if self.terminal is not None and self.terminal_values is not None:
-            terminal, worth = take(self.terminal, states), take(self.terminal_values, states)
-            source = jnp.where(terminal, self.terminal.argmin().astype(states.dtype), states)
+        given = self.goals[0][1] if self.goals else self.terminal
+        if given is not None and self.terminal_values is not None:
+            terminal, worth = take(given, states), take(self.terminal_values, states)
+            source = jnp.where(terminal, given.argmin().astype(states.dtype), states)
         actions, allowed = jnp.arange(self.sizes[1], dtype=jnp.int32), None
         if self.choice is not None and self._is_restricted:
             actions = take(self.choice, source)[:, None]
@@ -72,6 +76,10 @@ class Recomputed(Pairs):
         successors, rewards, chances = by_state(source, actions)
         raw = Raw(Sparse(successors, chances), rewards, allowed, terminal, worth, self.tuning)
         table, findings = validation.tabulate(raw, self.sizes[0])
+        for goal, _ in self.goals:
+            table = table.stopped_at(jax.tree.map(lambda array: take(array, states), goal))
+        if self.doom is not None:
+            table = table.shunning(self.doom, take(self.doom.states, states))
         if self.choice is not None and self.choice.ndim == 2:
             table = table.mix(self.choice[:, states])
         return table, findings
@@ -148,6 +156,13 @@ class Recomputed(Pairs):
         # Each state's count is the slope of a sum over all the possible successors.
         counts = jax.grad(lambda values: pairs.map(functools.partial(possible, values)).sum())
         return counts(jnp.zeros(self.sizes[0], jnp.float32)) + 1
+
+    def stopped_at(self, goal: Goal) -> Pairs:
+        terminal = goal.stops if self.terminal is None else self.terminal | goal.stops
+        return self._with(terminal=terminal, goals=(*self.goals, (goal, self.terminal)))
+
+    def shunning(self, doom: Doom) -> Pairs:
+        return self._with(doom=doom)
 
     def under(self, choice: Policy | ByAction) -> Pairs:
         if self.shape[1] == 1:

@@ -19,6 +19,7 @@ from jaxdp.backend.convert import defensive_copy, is_traced
 from jaxdp.backend.shapes import AnyArray, ByAction, ByEntry, ByState, Flag, Integer, Scalar
 from jaxdp.forms.audit import audit, check_signature, is_foreign
 from jaxdp.forms.base import Form
+from jaxdp.forms.careful import Careful
 from jaxdp.forms.rows import is_large
 from jaxdp.forms.wrappers import Rescaled, normalise
 from jaxdp.model.labels import Labels, Space
@@ -61,6 +62,8 @@ class Facts(Record):
     fault: Integer
     #: The most products added up in one expectation, in the model's floating-point type.
     terms: Scalar
+    #: How often the rows were normalised again, each time adding 1 to `terms`.
+    rescalings: Scalar
     #: The largest of `Findings.cancelled`; None if no reward is an average.
     cancelled: Scalar | None
     #: Whether an episode can end; None if the model has no means to.
@@ -134,7 +137,10 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     if by_successor:
         rewards = without_underflow(jnp.where(used.T[..., None], rewards, 0), dtype)
         payments = form.payments(rewards)
-        rewards, cancelled = _averaged(form, rewards)
+        careful = Careful.of(form, dtype)
+        rewards, cancelled = (
+            _averaged(form, rewards) if careful is None else _averaged(careful, payments.rows)
+        )
         used &= -jnp.inf != rewards.T
     rewards = rewards.T
 
@@ -203,6 +209,7 @@ def summarise(table: Table, findings: Findings) -> Facts:
     return Facts(
         fault=findings.worst.max(),
         terms=jnp.asarray(table.form.terms, table.rewards.dtype),
+        rescalings=jnp.zeros((), table.rewards.dtype),
         cancelled=None if findings.cancelled is None else findings.cancelled.max(),
         episodic=(table.ending() > 0).any() if can_end else None,
     )

@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxdp.backend import budgets
-from jaxdp.backend.arrays import nan_where, zero_invalid
+from jaxdp.backend import budgets, is_traced
+from jaxdp.backend.arrays import finite_norm, nan_where, zero_invalid
 from jaxdp.backend.shapes import Floats, Number, Numbers, Scalar
 from jaxdp.bellman import Bellman, Risk
 from jaxdp.model import MDP
+from jaxdp.model.pairs import Doom
 from jaxdp.solver import arguments
 from jaxdp.solver.solution import Solution, exponentials
 from jaxdp.solver.solve import solve_average
@@ -22,7 +23,8 @@ def q_values(mdp: MDP, solution: Solution | Numbers) -> Float[Array, "*space A"]
         solution: Its `Solution`, whose risk is used if it has one; or values of shape `mdp.shape`.
 
     Returns:
-        `[*policy.shape, A]`: -inf for a forbidden action, and NaN after a failed solve.
+        `[*policy.shape, A]`: -inf for an action that is forbidden or may lead to a value of -inf,
+        and NaN after a failed solve.
 
     Raises:
         ValueError: If the values have another shape.
@@ -47,8 +49,10 @@ def _q_values(mdp: MDP, values: Floats, gain: Scalar | None, risk: Risk | None) 
         return jax.lax.map(lambda later: _q_values(mdp, later, gain, risk), values[1:])
     bellman = Bellman.of(mdp if gain is None else mdp._with(discount=None), risk=risk)
     flat = values.ravel().astype(mdp.dtype)
-    finite = zero_invalid(flat, ~jnp.isnan(flat))
-    table = bellman.pairs.map(lambda table: bellman.action_values(table, finite))
+    finite, doomed = zero_invalid(flat, flat > -jnp.inf), flat == -jnp.inf
+    pairs = bellman.pairs.shunning(Doom(doomed, jnp.array(False)))
+    table = pairs.map(lambda table: bellman.action_values(table, finite))
+    table = jnp.where(doomed[None], -jnp.inf, table)
     failed = jnp.isnan(flat).any() | (mdp.facts.fault != 0)
     table = nan_where(table - (0 if gain is None else gain), failed)
     return table.T.reshape(*mdp.shape, -1)
@@ -73,13 +77,18 @@ def optimal_actions(
         A mask `[*policy.shape, A]`; all False after a failed solve.
 
     Raises:
-        ValueError: If the values have another shape, or `tol` is negative.
+        ValueError: If the values have another shape, `tol` is negative, or gains differ.
     """
     table, tol = q_values(mdp, solution), arguments.as_amount(tol, "tol")
     values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)
-    bellman, size = Bellman.of(mdp, risk=getattr(solution, "risk", None)), jnp.abs(values).max()
+    bellman, size = Bellman.of(mdp, risk=getattr(solution, "risk", None)), finite_norm(values)
     bound = getattr(solution, "error_bound", 0)
     is_average = getattr(solution, "gain", None) is not None
+    gains = getattr(solution, "gains", None)
+    if gains is not None and not is_traced(gains) and jnp.ptp(gains) > 2 * bound:
+        raise ValueError(
+            "the best gain differs between states, so action values do not rank the actions"
+        )
     if is_average and getattr(solution, "log_probabilities", None) is None:
         start = jnp.nan_to_num(values)
         refined = solve_average(

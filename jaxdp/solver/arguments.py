@@ -68,8 +68,11 @@ def as_max_steps(value: int | Integer | None) -> int | Integer | None:
     return min(whole(value, "max_steps", 1), MAX_INDEX)
 
 
-def as_values(value: Numbers, name: str, mdp: MDP) -> Values:
+def as_values(value: Numbers, name: str, mdp: MDP, dead_ends: bool = False) -> Values:
+    """With `dead_ends`, -inf is taken for 0, as a solution's own values may hold it."""
     values = mdp.space.flatten(value, name, mdp.dtype)
+    if dead_ends:
+        values = (jnp if is_traced(values) else np).where(values == -np.inf, 0, values)
     if not is_traced(values) and not (finite := np.isfinite(values)).all():
         raise ValueError(f"{name} is not finite at {mdp.space.describe(int(finite.argmin()))}")
     return values
@@ -81,11 +84,14 @@ def as_request(
     max_steps: int | Integer | None = None,
     values: Numbers | None = None,
     policy: PolicyLike | None = None,
+    rtol: Number | None = None,
 ) -> tuple[MDP, Request]:
     """The model as a solver needs it, and the caller's options."""
     model, request = mdp.for_solving(), Request(as_amount(tol, "tol"), as_max_steps(max_steps))
+    if rtol is not None:
+        request = request._replace(rtol=as_amount(rtol, "rtol"))
     if values is not None:
-        request = request._replace(values=as_values(values, "initial_values", mdp))
+        request = request._replace(values=as_values(values, "initial_values", mdp, dead_ends=True))
     if policy is not None:
         chain, choice = model.follow(policy)
         model = model._with(facts=model.facts._with(fault=chain.facts.fault))

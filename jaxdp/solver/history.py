@@ -21,7 +21,8 @@ from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.loop import State
 from jaxdp.model import MDP, Status, flag
 from jaxdp.solver import arguments
-from jaxdp.solver.run import criterion_for_discount, differentiable_answer
+from jaxdp.solver.plans import criterion_for_discount
+from jaxdp.solver.run import differentiable_answer
 from jaxdp.solver.solution import PolicyLike, Solution, raise_on_failure
 from jaxdp.solver.solve import evaluate
 

@@ -1,6 +1,7 @@
 """The compiled solve, which every criterion shares: check, find the answer, attach derivatives."""
 
 import functools
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,38 +11,32 @@ from jaxdp.backend.shapes import Number
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.risk import Risk, is_sound
 from jaxdp.criteria.base import Answer, Criterion
-from jaxdp.criteria.discounted import Discounted
-from jaxdp.criteria.total import DiscountedOrTotal, Total
 from jaxdp.methods import Method, Request
 from jaxdp.methods.implicit import differentiate_as
 from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
 from jaxdp.solver import arguments
+from jaxdp.solver.plans import Way
 from jaxdp.solver.solution import Solution, finished, publish
 
 
-def criterion_for_discount(mdp: MDP, risk: Risk | None = None) -> Criterion:
-    """A concrete discount compiles only the code that it needs."""
-    if is_traced(mdp.discount):
-        return Discounted() if mdp.continuing or risk is not None else DiscountedOrTotal()
-    if float(mdp.discount) < 1:
-        return Discounted()
-    if risk is not None:
-        raise ValueError("a risk has no proved bound at discount 1; use less, or solve_finite")
-    return Total()
-
-
 def run(
-    mdp: MDP,
-    criterion: Criterion,
+    plan: Iterable[Way],
     method: Method | None,
     request: Request,
     temperature: Number | None,
     risk: Risk | None,
     strict: bool,
 ) -> Solution:
-    method, temperature = arguments.as_method(method), arguments.as_temperature(temperature)
-    solution = _solve(mdp, criterion, method, request, temperature, risk, strict)
-    return finished(solution._with(risk=risk), mdp, strict)
+    """Try the plan's ways in turn until one needs no other. If all fail, the best one is reported."""
+    method, failures = arguments.as_method(method), []
+    for criterion, model, is_final in plan:
+        solution = _solve(model, criterion, method, request, temperature, risk, strict)
+        if is_final is None or is_traced(solution.status) or is_final(Status(int(solution.status))):
+            break
+        failures.append(solution)
+    else:
+        solution = min(reversed(failures), key=lambda failure: float(failure.error_bound))
+    return finished(solution._with(risk=risk), model, strict)
 
 
 @functools.partial(bounded_jit, static_argnames="strict")
@@ -54,7 +49,7 @@ def _solve(
     risk: Risk | None,
     strict: bool,
 ) -> Solution:
-    fault = arguments.fault_of(mdp, request.tol, temperature, values=request.values)
+    fault = arguments.fault_of(mdp, request.tol, request.rtol, temperature, values=request.values)
     bellman = Bellman.of(mdp, temperature, risk).with_fault(fault)
     return publish(mdp, differentiable_answer(bellman, criterion, method, request), strict)
 

@@ -4,6 +4,7 @@ from typing import TypeAlias, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, Num
 
 from jaxdp.backend import Record, is_traced, static
@@ -36,6 +37,8 @@ class Solution(Record):
         log_probabilities: `[*policy.shape, A]` if the policy is stochastic; otherwise None.
         culprit: The flat index of a state at fault, or -1.
         risk: The `Risk` that it was solved with, or None.
+        gains: The best gain from each state, if `solve_average` was given a start; otherwise None.
+        errors: A bound for each value, or None if `error_bound` is the best that is known.
     """
 
     values: Float[Array, "*space"]
@@ -49,11 +52,36 @@ class Solution(Record):
     numeric_action: Numeric | None
     action_names: tuple[str, ...] | None = static()
     risk: Risk | None = None
+    gains: Float[Array, "*space"] | None = None
+    errors: Float[Array, "*space"] | None = None
+    #: Every value is known to lie in this range.
+    limits: tuple[float, float] = static(default=(-np.inf, np.inf))
 
     @property
     def converged(self) -> Flag:
         """Whether the solve succeeded."""
         return self.status == Status.CONVERGED.value
+
+    @property
+    def lower(self) -> Float[Array, "*space"]:
+        """No state's true value is less; after `solve_average`, no state's best gain."""
+        return self._end_of_range(-1)
+
+    @property
+    def upper(self) -> Float[Array, "*space"]:
+        """No state's true value is more; after `solve_average`, no state's best gain."""
+        return self._end_of_range(1)
+
+    def _end_of_range(self, side: int) -> Floats:
+        def by_state(scalar: Floats) -> Floats:
+            """After any axes of a batch."""
+            return lax.broadcast_in_dim(scalar, self.values.shape, range(scalar.ndim))
+
+        middle = self.values if self.gain is None else by_state(self.gain)
+        middle = lax.stop_gradient(middle if self.gains is None else self.gains)
+        errors = by_state(self.error_bound) if self.errors is None else self.errors
+        end = jnp.nextafter(middle + side * errors, jnp.full_like(middle, side * np.inf))
+        return jnp.where((errors == 0) | (middle == -jnp.inf), middle, end).clip(*self.limits)
 
     @property
     def action(self) -> AnyArray:
@@ -93,7 +121,7 @@ def exponentials(logs: Floats) -> Floats:
 
 def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
     """Give flat results `[..., S]` the state space's shape, and blank those of a failure."""
-    (values, logs, gain), policy, bound = answer.results, answer.policy, answer.bound
+    (values, logs, gain, gains), policy, bound = answer.results, answer.policy, answer.bound
     has_iterate = answer.status < FIRST_INVALID.value
     shown = answer.status == 0 if strict else has_iterate
 
@@ -105,6 +133,9 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
             return nan_where(array, ~shown)
         return jnp.where(shown, array, jnp.iinfo(array.dtype).min)
 
+    def known(bounds: Floats) -> Floats:
+        return jnp.where(has_iterate & ~jnp.isnan(bounds), bounds, jnp.inf)
+
     action = None
     if mdp.action_labels.text is None:
         action = mdp.action_labels.at(jnp.maximum(shaped(policy), 0))
@@ -114,7 +145,7 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
     return Solution(
         values=blanked(shaped(values)),
         policy=jnp.where(shown, shaped(policy), -1),
-        error_bound=jnp.where(has_iterate & ~jnp.isnan(bound), bound, jnp.inf),
+        error_bound=known(bound),
         status=answer.status,
         steps=answer.steps,
         gain=None if gain is None else blanked(gain),
@@ -122,6 +153,8 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
         culprit=answer.culprit,
         numeric_action=action,
         action_names=mdp.action_labels.text,
+        gains=None if gains is None else blanked(shaped(gains)),
+        errors=None if answer.errors is None or gain is not None else known(shaped(answer.errors)),
     )
 
 

@@ -1,21 +1,26 @@
-"""`solve`, `solve_average`, `solve_finite` and `evaluate`."""
+"""`solve`, `reach`, `solve_average`, `solve_finite` and `evaluate`."""
 
 import functools
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
-from jaxdp.backend import bounded_jit, check_memory, whole
+from jaxdp.backend import bounded_jit, budgets, check_memory, whole
 from jaxdp.backend.shapes import Integer, Number, Numbers
 from jaxdp.bellman import Risk
-from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Answer, Results
+from jaxdp.criteria.chance import Chance, goal_of
 from jaxdp.criteria.finite import FiniteHorizon
+from jaxdp.criteria.total import Total
 from jaxdp.methods import Method
 from jaxdp.model import MDP
+from jaxdp.model.arguments import as_mask
 from jaxdp.model.policy import Choice
-from jaxdp.solver import arguments
-from jaxdp.solver.run import criterion_for_discount, run
+from jaxdp.model.start import as_start
+from jaxdp.solver import arguments, plans
+from jaxdp.solver.plans import Way
+from jaxdp.solver.run import run
 from jaxdp.solver.solution import PolicyLike, Solution, publish
 
 
@@ -24,6 +29,8 @@ def solve(
     method: Method | None = None,
     *,
     tol: Number | None = None,
+    rtol: Number | None = None,
+    must_end: bool = False,
     max_steps: int | Integer | None = None,
     initial_values: Numbers | None = None,
     initial_policy: PolicyLike | None = None,
@@ -38,6 +45,10 @@ def solve(
         method: By default `InexactPolicyIteration()`.
         tol: The bound to reach. By default `1e-6 * min(1, max |values|)`, or what rounding
             allows if that is more, up to 1e-3 of the values' size.
+        rtol: Bound each state's error by this share of its own value instead; or, with `tol`, by
+            the larger of the two.
+        must_end: At discount 1, count only the policies that surely end. A state that has none is
+            worth -inf.
         max_steps: The most backups; by default a million.
         initial_values: Where to start: a number, or an array of shape `mdp.shape`.
         initial_policy: The first policy, as `evaluate` takes it. An action stays unless another
@@ -60,15 +71,68 @@ def solve(
         421.4141 5
     """
     arguments.check_model(mdp)
-    mdp, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
-    risk = arguments.as_risk(risk)
-    return run(mdp, criterion_for_discount(mdp, risk), method, request, temperature, risk, strict)
+    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy, rtol)
+    risk, temperature = arguments.as_risk(risk), arguments.as_temperature(temperature)
+    criterion = plans.criterion_for_discount(model, risk, temperature, must_end)
+    plain = all(x is None for x in (method, risk, temperature, initial_policy))
+    plan = plans.for_values(model, mdp._outline, criterion, request, plain)
+    return run(plan, method, request, temperature, risk, strict)
+
+
+def reach(
+    mdp: MDP,
+    goal: Numbers,
+    avoid: Numbers | None = None,
+    *,
+    minimize: bool = False,
+    rtol: Number | None = None,
+    strict: bool = True,
+) -> Solution:
+    """The greatest chance of reaching a goal from each state, with a bound relative to each chance.
+
+    Args:
+        mdp: One model; its rewards and discount are ignored. An episode that ends elsewhere fails.
+        goal: A mask of the states to reach, of shape `mdp.shape` or `[S]`.
+        avoid: A mask of the states that must not be visited first. A state in both is a goal.
+        minimize: Whether to find the least chance instead.
+        rtol: Each chance is within this share of itself. By default 1e-6, or what rounding allows
+            if that is more, up to 1e-3.
+        strict: As in `solve`.
+
+    Returns:
+        A `Solution` whose `values` are the chances, between its `lower` and `upper`.
+
+    Raises:
+        ValueError: For a bad argument.
+        SolveError: As in `solve`.
+
+    Example:
+        >>> mdp = jaxdp.problems.gambler()
+        >>> print(f"{jaxdp.reach(mdp, np.arange(101) == 100).values[50]:.4f}")
+        0.4000
+    """
+    arguments.check_model(mdp, needs_discount=False)
+    if goal is None:
+        raise ValueError("goal must be a mask of the states to reach")
+    masks = as_mask(goal, "goal", mdp.space), as_mask(avoid, "avoid", mdp.space)
+    model, request = arguments.as_request(mdp, rtol=rtol)
+    if rtol is None:
+        request = request._replace(
+            rtol=budgets.DEFAULT_TOLERANCE, worst_rtol=budgets.WORST_PRECISION
+        )
+    model = model._with(discount=np.ones((), mdp.dtype))._with_goal(goal_of(*masks, minimize))
+    plan = (
+        way._replace(criterion=Chance(way.criterion, bool(minimize)))
+        for way in plans.for_values(model, mdp._outline, Total(), request, plain=True, exact=True)
+    )
+    return run(plan, None, request, None, None, strict)._with(limits=(0.0, 1.0))
 
 
 def solve_average(
     mdp: MDP,
     method: Method | None = None,
     *,
+    start: Numbers | None = None,
     tol: Number | None = None,
     max_steps: int | Integer | None = None,
     initial_values: Numbers | None = None,
@@ -81,6 +145,8 @@ def solve_average(
     Args:
         mdp: One model. Its discount is ignored, and an episode that has ended gains 0.
         method: As in `solve`.
+        start: A state's indices, or a distribution in the state space's shape. It is needed if the
+            best gain differs between states. `gain` is then the gain from there.
         tol: The bound to reach for the gain.
         max_steps: As in `solve`.
         initial_values: As in `solve`.
@@ -94,15 +160,18 @@ def solve_average(
 
     Raises:
         ValueError: For a bad argument.
-        SolveError: As in `solve`, and if the best gain differs between states.
+        SolveError: As in `solve`, and if the best gain differs between states and no start
+            is given.
 
     Example:
         >>> print(f"{jaxdp.solve_average(jaxdp.problems.car_rental()).gain:.2f} a day")
         49.57 a day
     """
     arguments.check_model(mdp, needs_discount=False)
-    mdp, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
-    return run(mdp._with(discount=None), Average(), method, request, temperature, None, strict)
+    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
+    temperature, first = arguments.as_temperature(temperature), as_start(start, mdp)
+    plan = plans.for_gain(model._with(discount=None), mdp._outline, first, temperature)
+    return run(plan, method, request, temperature, None, strict)
 
 
 def solve_finite(
@@ -147,7 +216,7 @@ def solve_finite(
     final = arguments.as_values(0.0 if final_values is None else final_values, "final_values", mdp)
     mdp, request = arguments.as_request(mdp, tol)
     criterion, request = FiniteHorizon(horizon, final), request._replace(values=final)
-    return run(mdp, criterion, None, request, temperature, arguments.as_risk(risk), strict)
+    return run([Way(criterion, mdp)], None, request, temperature, arguments.as_risk(risk), strict)
 
 
 def evaluate(
@@ -192,4 +261,6 @@ def _with_policy(mdp: MDP, found: Solution, choice: Choice, strict: bool) -> Sol
         possible = choice.actions > 0
         logs = jnp.where(possible, jnp.log(jnp.where(possible, choice.actions, 1)), -jnp.inf)
     outcome = found.error_bound, found.status, found.steps, found.culprit
-    return publish(mdp, Answer(Results(values, logs), values, choice.likeliest, *outcome), strict)
+    errors = None if found.errors is None else found.errors.ravel()
+    answer = Answer(Results(values, logs), values, choice.likeliest, *outcome, errors)
+    return publish(mdp, answer, strict)

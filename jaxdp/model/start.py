@@ -8,7 +8,7 @@ import numpy as np
 from jaxdp.backend.convert import as_array, is_traced
 from jaxdp.backend.shapes import AnyArray, Flag, Numbers, Values
 from jaxdp.forms.rows import normalise_rows
-from jaxdp.model import MDP
+from jaxdp.model.mdp import MDP
 from jaxdp.model.validation import row_tolerance
 
 

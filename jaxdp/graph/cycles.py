@@ -1,0 +1,243 @@
+"""Solving a component of several states, once everything that it leads to is solved."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxdp.backend.arrays import least_relative
+from jaxdp.backend.sequential import Cells, Variables, each, greater, lesser, when
+from jaxdp.backend.shapes import Flag, Integer, Scalar
+from jaxdp.backend.storage import factor_room
+from jaxdp.graph.block import Block
+from jaxdp.graph.block_solver import Aim, BlockSolver
+from jaxdp.graph.components import Components
+from jaxdp.graph.factors import Factors
+from jaxdp.graph.interior import Capacity, Interior
+from jaxdp.graph.ledger import Ledger
+
+
+class _Survey(NamedTuple):
+    """What a component's pairs pay and leave for, apart from those that may lead to -inf."""
+
+    #: Whether some reward may be positive; and whether all that can be earned is 0.
+    gains: Flag
+    barren: Flag
+    best_exit: Scalar
+    #: The errors of the exits change a value by at most `absolute`; and by at most `relative`
+    #: times itself plus `negligible`.
+    absolute: Scalar
+    relative: Scalar
+    negligible: Scalar
+
+    def inherited(self, size: Scalar) -> Scalar:
+        return lesser(self.relative * size + self.negligible, self.absolute)
+
+
+class Cycles:
+    def __init__(self, ledger: Ledger, capacity: Capacity, aim: Aim) -> None:
+        self.ledger, self._interior = ledger, Interior(ledger, capacity)
+        self._components = Components(capacity.states)
+        room = factor_room(capacity.states, capacity.entries)
+        factors = Factors(self._components, capacity.states, room, ledger.dtype)
+        self._solver = BlockSolver(Block(ledger, capacity), factors, capacity, aim)
+        #: 0 for a state that is solved or lies elsewhere; for the others, 1 more than their
+        #: number in the `Interior` or, later, in the `Block`.
+        self._number = Cells.zeros(ledger.listing.shape[0])
+        #: The open states of the `Interior`, a node of the block at a time.
+        self._open, self._count = Cells.zeros(capacity.states), Variables(open=0, found=0, size=0)
+
+    def solve(self, size: Integer, member: Callable[[Integer], Integer], share: Scalar) -> None:
+        """The states are `member(0)` to `member(size - 1)`. Their errors may take `share` of the
+        tolerance."""
+        ledger, number = self.ledger, self._number
+
+        @each(0, size)
+        def _(i: Integer) -> None:
+            number[member(i)] = i + 1
+
+        survey = self._survey(size, member)
+
+        @each(0, jnp.where(survey.barren, size, 0))
+        def _(i: Integer) -> None:
+            self._close(member(i), ledger.zero, ledger.first_action(member(i)))
+
+        @when(~survey.barren)
+        def _() -> None:
+            self._interior.load(size, member, number)
+            self._settle_by_graph(size, member, survey)
+
+            @when((self._count.open > 0) & (ledger.outcome.status == 0))
+            def _() -> None:
+                self._build_block(member)
+                self._solver.solve(share)
+                self._read_block(size, member)
+
+        @each(0, jnp.where(survey.absolute > 0, size, 0))
+        def _(i: Integer) -> None:
+            value, error = ledger.values[member(i)], ledger.errors[member(i)]
+            error = (error + survey.inherited(jnp.abs(value) + error)) * (1 + 4 * ledger.roundoff)
+            ledger.errors[member(i)] = jnp.where(value == -jnp.inf, 0, error)
+
+    def _close(self, state: Integer, value: Scalar, action: Integer) -> None:
+        self.ledger.record(state, value, self.ledger.zero, action)
+        self._number[state] = 0
+
+    def _survey(self, size: Integer, member: Callable[[Integer], Integer]) -> _Survey:
+        ledger, zero = self.ledger, self.ledger.zero
+        seen = Variables(gains=False, costs=False, doomed=False, above=False, below=False)
+        most = Variables(exit=-ledger.infinity, absolute=zero, relative=zero, negligible=zero)
+
+        @each(0, size)
+        def _(i: Integer) -> None:
+            state = member(i)
+
+            @ledger.each_action(state)
+            def _(action: Integer) -> None:
+                ahead = ledger.outlook(state, action, lambda to: self._number[to] > 0)
+                live = ~ahead.is_doomed
+                seen.doomed |= ~live
+                seen.gains |= live & ledger.may_gain(ahead.reward)
+                seen.costs |= live & (ahead.reward < 0)
+
+                @when(live & (ahead.leaving > 0))
+                def _() -> None:
+                    seen.above, seen.below = (
+                        seen.above | (ahead.greatest > 0),
+                        seen.below | (ahead.least < 0),
+                    )
+                    most.exit = greater(most.exit, ahead.greatest)
+                    error = ahead.error + jnp.where(ahead.worst_error > 0, ledger.underflow, 0)
+                    error *= 1 + 2 * ledger.rounding
+                    tiny = jnp.abs(ahead.total) < least_relative(ledger.dtype) * ledger.roundoff
+                    most.absolute = greater(most.absolute, error / ahead.leaving)
+                    most.relative = greater(
+                        most.relative, jnp.where(tiny, 0, error / jnp.abs(ahead.total))
+                    )
+                    most.negligible = greater(
+                        most.negligible, jnp.where(tiny, error / ahead.leaving, 0)
+                    )
+
+        above, below, exact = (
+            seen.gains | seen.above,
+            seen.costs | seen.below,
+            ledger.cancelled == 0,
+        )
+        # Values scale with the rewards and exits only if those all have one sign.
+        scales = ~(above & below) & (most.relative < 0.5) & exact
+        barren = ~(above | below | seen.doomed) & exact & (not ledger.problem.must_end)
+        negligible = jnp.where(scales, most.negligible, jnp.inf)
+        return _Survey(seen.gains, barren, most.exit, most.absolute, most.relative, negligible)
+
+    def _settle_by_graph(
+        self, size: Integer, member: Callable[[Integer], Integer], survey: _Survey
+    ) -> None:
+        """Close the states that surely get the best exit for nothing, such as those with a chance
+        of 1; and then those that cannot surely end. The others are listed in `_open`."""
+        ledger, interior, count = self.ledger, self._interior, self._count
+        may_rest = interior.can_stay & (not ledger.problem.must_end)
+        best = jnp.where(may_rest, greater(survey.best_exit, 0), survey.best_exit)
+        has_best = ~survey.gains & (best > -jnp.inf) & (ledger.cancelled == 0)
+        count.open = count.size = size
+
+        @each(jnp.where(has_best, 0, 1), 2)
+        def _(search: Integer) -> None:
+            @when(count.open > 0)
+            def _() -> None:
+                for_best = search == 0
+                level = jnp.where(for_best, best, -jnp.inf)
+                finished = interior.find_sure(level, may_rest & (level <= 0))
+                ledger.fail(~finished & ~for_best)
+
+                @each(0, jnp.where(finished, size, 0))
+                def _(i: Integer) -> None:
+                    state, pair = member(i), interior.via[i]
+
+                    @when((pair >= 0) == for_best)
+                    def _() -> None:
+                        action = jnp.where(
+                            for_best, interior.action[pair], ledger.first_action(state)
+                        )
+                        self._close(state, level, action)
+                        count.open -= 1
+                        # A loop's gains might make up for its costs.
+                        ledger.fail(~for_best & survey.gains & (not ledger.problem.must_end))
+
+        @each(0, jnp.where(count.open > 0, interior.found, 0))
+        def _(place: Integer) -> None:
+            self._open[place] = interior.queue[place]
+
+        self._count.found = interior.found
+
+    def _build_block(self, member: Callable[[Integer], Integer]) -> None:
+        """Nodes come in the order in which the search from the exits found them, which suits
+        Gauss-Seidel passes. The pair by which it found each makes a policy that ends."""
+        ledger, interior, components = self.ledger, self._interior, self._components
+        block, number = self._solver.block, self._number
+        merging = interior.can_stay
+
+        @when(merging)
+        def _() -> None:
+            ledger.fail(~interior.find_end_components(components, lambda i: number[member(i)] > 0))
+
+        def each_in_node(first: Integer, body: Callable[[Integer], None]) -> None:
+            merged, start = merging & (interior.options[first] > 0), components.start_of(first)
+            stop = jnp.where(merged, components.stop[start], start + 1)
+            each(start, stop)(lambda place: body(jnp.where(merged, components.order[place], first)))
+
+        # Until all are numbered, the new numbers are negative.
+        nodes = Variables(count=0)
+
+        @each(0, self._count.found)
+        def _(place: Integer) -> None:
+            first = self._open[place]
+
+            @when(number[member(first)] > 0)
+            def _() -> None:
+                self._open[nodes.count] = first
+                nodes.count += 1
+                each_in_node(first, lambda i: number.__setitem__(member(i), -nodes.count))
+
+        @each(0, self._count.size)
+        def _(i: Integer) -> None:
+            number[member(i)] *= -1
+
+        block.clear()
+
+        @each(0, nodes.count)
+        def _(node: Integer) -> None:
+            first = self._open[node]
+            block.add_node()
+
+            def add_pairs(i: Integer) -> None:
+                @interior.each_pair(i)
+                def _(pair: Integer) -> None:
+                    is_first = pair == interior.via[first]
+                    block.add_pair(member(i), interior.action[pair], pair, is_first, number)
+
+            each_in_node(first, add_pairs)
+
+    def _read_block(self, size: Integer, member: Callable[[Integer], Integer]) -> None:
+        """In an end component, the other states make their way to the one whose pair was chosen."""
+        interior, solver = self._interior, self._solver
+
+        @each(0, size)
+        def _(i: Integer) -> None:
+            interior.via[i] = -1
+
+        @each(0, solver.block.size.nodes)
+        def _(node: Integer) -> None:
+            pair = solver.block.origin[solver.block.policy[node]]
+            interior.via[interior.owner[pair]] = pair
+
+        when(interior.can_stay)(lambda: interior.lead_back(interior.staying))
+
+        @each(0, size)
+        def _(i: Integer) -> None:
+            state = member(i)
+            node, self._number[state] = self._number[state] - 1, 0
+
+            @when(node >= 0)
+            def _() -> None:
+                action = interior.action[interior.via[i]]
+                self.ledger.record(state, solver.values[node], solver.errors[node], action)

@@ -1,0 +1,224 @@
+"""Which programs to run for a model, and in what order. Each is right by itself.
+
+A concrete model compiles a later way only if the earlier ones fail. For a traced model, the ways
+that it may need are joined into one program.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxdp.backend import bounded_jit, budgets, is_traced
+from jaxdp.backend.shapes import Number
+from jaxdp.bellman import Risk
+from jaxdp.criteria.average import Average
+from jaxdp.criteria.base import Criterion, OrElse
+from jaxdp.criteria.discounted import Discounted
+from jaxdp.criteria.multichain import From, Multichain
+from jaxdp.criteria.ordered import Ordered
+from jaxdp.criteria.total import DiscountedOrTotal, Total
+from jaxdp.graph.interior import Capacity
+from jaxdp.graph.listing import Listing, can_list
+from jaxdp.graph.ordered import Structure, find_structure
+from jaxdp.methods import Request
+from jaxdp.model import MDP, Pairs, Status, flag
+from jaxdp.model.outline import Outline
+from jaxdp.model.start import Start
+
+#: Gives the outline of the user's model, which keeps it.
+Outliner: TypeAlias = Callable[[], Outline | None]
+
+
+class Way(NamedTuple):
+    criterion: Criterion
+    model: MDP
+    #: Whether a status leaves nothing for a later way to try; None if there is no later way.
+    is_final: Callable[[Status], bool] | None = None
+
+
+def criterion_for_discount(
+    mdp: MDP, risk: Risk | None = None, temperature: Number | None = None, must_end: bool = False
+) -> Criterion:
+    """A concrete discount compiles only the code that it needs."""
+    if must_end:
+        if not is_traced(mdp.discount) and mdp.discount != 1:
+            raise ValueError(f"must_end needs a discount of 1, not {mdp.discount}")
+        if risk is not None or temperature is not None:
+            raise ValueError("must_end goes with neither a risk nor a temperature")
+        return Total(must_end=True)
+    if is_traced(mdp.discount):
+        return Discounted() if mdp.continuing or risk is not None else DiscountedOrTotal()
+    if float(mdp.discount) < 1:
+        return Discounted()
+    if risk is not None:
+        raise ValueError("a risk has no proved bound at discount 1; use less, or solve_finite")
+    return Total()
+
+
+def _is_long(mdp: MDP) -> bool:
+    """Whether passes over the states may be so many that the graph is worth a look."""
+    if mdp.num_states <= budgets.DIRECT_LIMIT:
+        return False
+    if mdp.discount is None or is_traced(mdp.discount):
+        return True
+    discount = float(mdp.discount)
+    return discount >= budgets.LONG_DISCOUNT and mdp.num_states >= budgets.LONG_WORK * (
+        1 - discount
+    )
+
+
+def as_narrow(mdp: MDP) -> MDP:
+    tuning = dataclasses.replace(mdp.pairs.tuning, narrow=True)
+    return mdp._with(pairs=tuning.applied_to(mdp.pairs))
+
+
+def narrowed(mdp: MDP, outliner: Outliner) -> MDP:
+    """Set to solve its chains by elimination, if it is like a long queue."""
+    if not _is_long(mdp):
+        return mdp
+    if (outline := outliner()) is not None:
+        narrow = outline.is_narrow
+    else:
+        narrow = can_list(mdp.pairs) and _listing(mdp).size <= budgets.THIN_STATE * mdp.num_states
+    return as_narrow(mdp) if narrow else mdp
+
+
+def _listing(mdp: MDP) -> Listing:
+    """Its shapes alone."""
+    return _shapes_of_listing.eval_shape(mdp.pairs)
+
+
+_shapes_of_listing = jax.jit(Listing.of)
+
+
+def _is_being_traced(*trees: object) -> bool:
+    # Inside `jit` even a constant is traced.
+    return is_traced((trees, jnp.zeros(())))
+
+
+def for_values(
+    mdp: MDP,
+    outliner: Outliner,
+    general: Criterion,
+    request: Request,
+    plain: bool,
+    exact: bool = False,
+) -> Iterator[Way]:
+    """`plain` says that the default method may be replaced; `exact`, that no reward was rounded."""
+    must_end, undiscounted = getattr(general, "must_end", False), type(general) is Total
+    if must_end and is_traced(mdp.discount):
+        fault = flag(mdp.discount != 1, Status.INVALID_DISCOUNT)
+        mdp = mdp._with(facts=mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, fault)))
+    insists = must_end or request.rtol is not None
+    # Float32 has rounded a discount, which the ordered solve's bound leaves out.
+    possible = plain and (undiscounted or mdp.dtype == jnp.float64)
+    if possible and is_traced(mdp.discount):
+        possible = must_end or not mdp.continuing
+    if not (possible and (undiscounted or insists or _is_long(mdp))):
+        yield Way(general, narrowed(mdp, outliner))
+        return
+    ordered = Ordered(must_end=must_end, undiscounted=undiscounted, exact_rewards=exact)
+
+    def is_final(status: Status) -> bool:
+        short = status == Status.PRECISION and request.tol is None
+        return not (short or status == Status.UNCERTIFIED)
+
+    large = mdp.num_states > budgets.DIRECT_LIMIT
+    if (
+        large
+        and (insists or _gains_by_order(outliner(), undiscounted))
+        and can_list(mdp.pairs, dense=True)
+    ):
+        if _is_being_traced(mdp, request):
+            ordered = ordered._with(capacity=_enough_for(mdp, outliner()))
+            yield Way(OrElse(ordered, general, Status.UNCERTIFIED), as_narrow(mdp))
+            return
+        ordered = _fitted(ordered, mdp)
+        yield Way(ordered, mdp, is_final)
+        yield Way(general, narrowed(mdp, outliner), is_final)
+    else:
+        yield Way(general, narrowed(mdp, outliner), is_final)
+        if not ((undiscounted or insists) and can_list(mdp.pairs, dense=True)):
+            return
+        ordered = _fitted(ordered, mdp)
+    yield Way(
+        ordered._with(passes=budgets.MAX_STEPS),
+        mdp,
+        lambda status: status in (Status.CONVERGED, Status.UNBOUNDED),
+    )
+
+
+def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
+    """Krylov steps are faster in one wide component, and need less code to be compiled."""
+    if outline is None:
+        return False
+    if not undiscounted and (
+        outline.is_tangled or outline.entries > budgets.SPARSE_STATE * outline.size
+    ):
+        return False
+    largest, has_trap = outline.cycles
+    if largest == 1 or (undiscounted and (has_trap or outline.is_narrow)):
+        return True
+    return outline.size >= budgets.ORDERED_FROM and largest <= budgets.LARGEST_SHARE * outline.size
+
+
+@bounded_jit
+def _structure(pairs: Pairs) -> Structure:
+    return find_structure(Listing.of(pairs))
+
+
+def _fitted(ordered: Ordered, mdp: MDP) -> Ordered:
+    """With a concrete model's structure, and little more room than that needs."""
+    structure = _structure(mdp.pairs)
+    counts = structure.largest.tolist()
+    # Rounding up lets other goals in the same model share the program.
+    capacity = Capacity(
+        *(math.ceil(2 ** (math.ceil(2 * math.log2(max(count, 256))) / 2)) for count in counts)
+    )
+    return ordered._with(structure=structure, capacity=capacity if counts[0] else None)
+
+
+def _enough_for(mdp: MDP, outline: Outline | None, more_actions: int = 0) -> Capacity | None:
+    """Room for any component that a traced model may have."""
+    listing = _listing(mdp)
+    (size, actions, width), largest = (
+        listing.shape,
+        mdp.num_states if outline is None else outline.cycles.largest,
+    )
+    pairs = largest * (actions + more_actions)
+    return (
+        Capacity(largest, pairs, pairs * width + listing.size - size * actions * width)
+        if largest > 1
+        else None
+    )
+
+
+def for_gain(
+    mdp: MDP, outliner: Outliner, start: Start | None, temperature: Number | None
+) -> Iterator[Way]:
+    mdp = narrowed(mdp, outliner)
+    if start is None:
+        yield Way(Average(), mdp)
+        return
+    chances, valid = start.distribution(mdp)
+    fault = jnp.maximum(mdp.facts.fault, flag(~valid, Status.INVALID_ARGUMENT))
+    mdp, one_gain = mdp._with(facts=mdp.facts._with(fault=fault)), Average(spread=True)
+    traced, stored = is_traced((mdp, chances)), can_list(mdp.pairs, dense=True)
+    most = budgets.MOST_TABULATED_TRACED if traced else budgets.MOST_TABULATED
+    if temperature is not None or not (stored or mdp.num_states**2 * mdp.num_actions <= most):
+        yield Way(From(one_gain, chances), mdp)
+        return
+    if not traced:
+        yield Way(From(one_gain, chances), mdp, lambda status: status != Status.MULTICHAIN)
+    total: Criterion = Total(must_end=True)
+    if stored and mdp.num_states > budgets.DIRECT_LIMIT:
+        ordered = Ordered(must_end=True, capacity=_enough_for(mdp, outliner(), 1))
+        total = OrElse(ordered, total, Status.UNCERTIFIED)
+    several = Multichain(total)
+    yield Way(
+        From(OrElse(one_gain, several, Status.MULTICHAIN) if traced else several, chances), mdp
+    )
