@@ -6,6 +6,8 @@ from collections.abc import Iterator
 #: Advice for Python, and the same for the command line.
 _REMEDIES = {
     "average": ("call solve_average", "give --average"),
+    "start": ("pass start to solve_average", "give --start"),
+    "must_end": ("must_end", "--must-end"),
     "more_digits": ("use float64 (jax_enable_x64)", "leave out --float32"),
     "larger_tol": ("pass a larger tol", "give a larger --tol"),
     "more_steps": ("raise max_steps or tol", "give a larger --tol"),

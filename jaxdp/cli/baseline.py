@@ -23,7 +23,7 @@ GivenPolicy = Int[np.ndarray, "*space"] | int
 
 
 def objective(mdp: MDP, solution: Solution) -> Float[Array, "*space"]:
-    """What was optimised, from each state: the gain, or else the value."""
+    """What was optimised, from each state: the value, or else the gain from the start."""
     if solution.gain is not None:
         return jnp.broadcast_to(solution.gain, mdp.shape)
     return first_step(mdp, solution.values)
@@ -49,11 +49,15 @@ def baseline_losses(
 
     `averages` is the solution's `long_run_averages`. Without them there is no loss a step.
     """
-    # The two error bounds can leave a difference just below 0.
-    loss = (objective(mdp, solution) - objective(mdp, solver(mdp.under(policy)))).clip(0)
+    best, own_values = (
+        objective(mdp, x) for x in (solution, solver.even_if_hopeless(mdp.under(policy)))
+    )
+    # Nothing is lost where both are -inf. The error bounds can leave a difference just below 0.
+    loss = jnp.where(best == own_values, 0, best - own_values).clip(0)
     figures: dict[str, AnyArray] = {"baseline_loss": loss}
     if averages:
         own = jaxdp.long_run(mdp.for_solving(), policy, start)
         figures["baseline_loss_per_step"] = averages["reward"] - own["reward"]
     differs = (first_step(mdp, solution.policy) != policy) & ~mdp.terminal.reshape(mdp.shape)
+    differs &= best > -jnp.inf
     return figures | {"baseline_states_differing": differs.sum()}

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from typer import Option
@@ -72,6 +73,7 @@ def breakpoints(
     values, counts = legend.sign * solved.start_values + 0.0, changes[before].sum(1)
     at_start = np.asarray(mdp.actions)[policies[rows, np.ravel_multi_index(start, mdp.shape)]]
     actions = [shown(x) if isinstance(x, list) else x for x in at_start.tolist()]
+    actions = ["" if np.isinf(value) else x for x, value in zip(actions, values[rows], strict=True)]
     table: outputs.Table = {
         name: points.tolist(),
         "start_value": values[rows].tolist(),
@@ -87,6 +89,8 @@ def breakpoints(
         "states_changed": "the states whose action changes there",
         "changes": f"the first few of them, as ({', '.join(mdp.states)}): old -> new action",
     }
+    if np.isinf(values[rows]).any():
+        meanings["start_value"] += f"; {legend.dead_end}"
     outputs.give_table(question, out, table, meanings, named_state(mdp.states, start), [name])
     if picture:
         curve = np.append(points, high), np.append(values[rows], values[-1])
@@ -120,7 +124,16 @@ def _solve(question: Question, name: str, mdp: MDP, start: State, points: _Point
 
     def measure(model: MDP, solution: Solution, keywords: object) -> dict[str, AnyArray]:
         best = jaxdp.optimal_actions(model, solution).reshape(-1, *shape)[0]
-        return {"start_value": objective(model, solution)[start], "best_actions": best.ravel()}
+        # In a state that is worth -inf, all actions tie.
+        best |= model.allowed & ~best.any(1, keepdims=True)
+        gains = solution.gains
+        return {
+            "start_value": objective(model, solution)[start],
+            "best_actions": best.ravel(),
+            "gains_differ": jnp.array(
+                gains is not None and jnp.ptp(gains) > 2 * solution.error_bound
+            ),
+        }
 
     shape = mdp.num_states, mdp.num_actions
     what = f"following {len(points):,} changes of this model's policy"
@@ -133,6 +146,11 @@ def _solve(question: Question, name: str, mdp: MDP, start: State, points: _Point
         row = int(statuses.argmax())
         cause = cause_of(plan, row, Status(statuses[row]))
         raise SolveError(f"at {name} = {points[row]:.6g}: {cause}; or give a narrower range")
+    if (differ := results["gains_differ"].to_numpy() > 0).any():
+        raise SolveError(
+            f"at {name} = {points[differ.argmax()]:.6g}: the best average reward differs between "
+            "states, so ties cannot be told from changes; use a discount, or jaxdp sweep"
+        )
     best = results["best_actions"].to_numpy().reshape(-1, *shape) > 0
     return _Solved(points, results["start_value"].to_numpy(), best)
 

@@ -17,10 +17,11 @@ from typer import Option
 from jaxdp import io, problems
 from jaxdp.backend.shapes import Number
 from jaxdp.cli import wording
-from jaxdp.cli.wording import State
+from jaxdp.cli.wording import State, refuse
 from jaxdp.io.cells import find_label
 from jaxdp.io.sheets import READABLE_SUFFIXES, WORKBOOK_SUFFIXES
 from jaxdp.io.transitions import read_table_model
+from jaxdp.io.umb_reading import UmbModel, read_umb_model
 from jaxdp.io.workbooks import sheet_names
 from jaxdp.model import MDP
 from jaxdp.model.names import find_name, unknown_name
@@ -28,6 +29,7 @@ from jaxdp.problems.gridworld import is_grid, walls_of
 
 #: A function from keywords to a model.
 Builder = Callable[..., MDP]
+_UMB_SUFFIXES = (".umb", ".umb.gz", ".umb.xz")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Problem:
     #: Whether its rewards are minus the costs that the user gave, and are to be shown as those.
     costs: bool = False
     terms: wording.Terms = dataclasses.field(default_factory=wording.Terms)
+    #: The model checker's file that it is, whose labels a goal may name.
+    umb: UmbModel | None = None
 
     def start_of(self, mdp: MDP, given: str | None) -> State:
         """The state that `--start` names, or the problem's own."""
@@ -99,6 +103,11 @@ class FileOptions:
         bool,
         Option("--normalize", help="Scale a table's probabilities so that each row sums to 1."),
     ] = False
+    reward: Annotated[
+        str | None, Option(metavar="NAME", help="A UMB file's reward structure to add up.")
+    ] = None
+    minimize: Annotated[bool, Option("--min", help="Minimise, in a UMB file.")] = False
+    maximize: Annotated[bool, Option("--max", help="Maximise, in a UMB file.")] = False
 
     def reading(self, path: Path) -> dict[str, str | None]:
         """A reader's keywords for a further file, which need not have the sheet that is named."""
@@ -122,19 +131,29 @@ BUILT_IN = {
 
 
 def find_problem(name: str, files: FileOptions) -> Problem:
-    """A built-in, "gridworld" with its file, `file.py:function`, or a table of transitions."""
+    """A built-in, "gridworld" with its file, `file.py:function`, a table or a UMB file."""
     known, grid_file = find_name(name, [*BUILT_IN, "gridworld"]), files.cells
     if (known == "gridworld") != (grid_file is not None):
         raise ValueError("a grid from a file takes both: the problem gridworld, and --cells FILE")
     script, _, function = name.rpartition(":")
-    if not known and not script.endswith(".py"):
-        if names_a_table(name):
-            return _from_table(Path(name), files)
-        choices = [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv"]
+    is_file = not known and not script.endswith(".py")
+    is_umb = is_file and name.lower().endswith(_UMB_SUFFIXES)
+    if is_file and not (is_umb or names_a_table(name)):
+        choices = [*BUILT_IN, "gridworld", "FILE.py:FUNCTION", "FILE.csv", "FILE.umb"]
         raise unknown_name("problem", name, choices)
-    for option in ("terminal", "rewards", "normalize"):
-        if getattr(files, option):
-            raise ValueError(f"--{option} is for a table of transitions, which {name} is not")
+    if is_umb and files.rewards:
+        raise ValueError("--rewards is a table's file; name a reward structure with --reward")
+    if not is_umb:
+        options = {"--reward": files.reward, "--min": files.minimize, "--max": files.maximize}
+        refuse(options, f"is for a UMB file, which {name} is not")
+    if is_file and not is_umb:
+        return _from_table(Path(name), files)
+    refuse(
+        {f"--{option}": getattr(files, option) for option in ("terminal", "rewards", "normalize")},
+        f"is for a table of transitions, which {name} is not",
+    )
+    if is_umb:
+        return _from_umb(Path(name), files)
     if grid_file is not None:
         return _from_grid(grid_file, files)
     return BUILT_IN[known] if known in BUILT_IN else _from_script(Path(script), function)
@@ -183,3 +202,19 @@ def _from_table(path: Path, files: FileOptions) -> Problem:
 
     sources = (path,) if files.rewards is None else (path, files.rewards)
     return Problem(table, lambda mdp: start, sources, averaged=False, costs=costs)
+
+
+def _from_umb(path: Path, files: FileOptions) -> Problem:
+    if files.minimize and files.maximize:
+        raise ValueError("give --min or --max, not both")
+    umb = read_umb_model(path, files.reward, costs=files.minimize)
+    start = (int(umb.labels["init"].argmax()),)
+
+    def model(discount: Number = 1.0) -> MDP:
+        if not umb.structures:
+            raise ValueError(f"{path} has no reward structure; jaxdp solve --goal gives a chance")
+        if umb.chosen is None:
+            raise ValueError(f"give --reward, with one of {wording.listed(umb.structures)}")
+        return umb.mdp.replace(discount=discount)
+
+    return Problem(model, lambda mdp: start, (path,), averaged=False, costs=files.minimize, umb=umb)

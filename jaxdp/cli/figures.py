@@ -23,7 +23,7 @@ from jaxdp.solver.solution import first_step
 #: The search for a sample tries this many sizes of model, and this many scenarios. Where all have
 #: one size, it gives up after `_MOST_MISFITS` failures.
 _SAMPLES, _MOST_MISFITS = 200, 10
-#: The action at a terminal start. A NaN would mark the scenario as failed.
+#: The action at a start that is terminal or worth -inf. A NaN would mark the scenario as failed.
 _NO_ACTION = np.inf
 
 
@@ -131,11 +131,13 @@ def _at_start(mdp: MDP, solution: Solution, start: State) -> dict[str, AnyArray]
     """`start_value`, and the action as numbers, which `start_actions` turns back into labels."""
     index = first_step(mdp, solution.policy)[start]
     parts = index if mdp.action_labels.text else mdp.action_labels.at(index.clip(0))
-    parts = jnp.where(mdp.terminal.reshape(mdp.shape)[start], _NO_ACTION, parts.astype(mdp.dtype))
+    value = objective(mdp, solution)[start]
+    no_choice = mdp.terminal.reshape(mdp.shape)[start] | (value == -jnp.inf)
+    parts = jnp.where(no_choice, _NO_ACTION, parts.astype(mdp.dtype))
     action = {"start_action": parts}
     if parts.ndim:
         action = {f"start_action_{i}": part for i, part in enumerate(parts, 1)}
-    return {"start_value": objective(mdp, solution)[start], **action}
+    return {"start_value": value, **action}
 
 
 def start_actions(results: xr.Dataset, names: list[tuple[str, ...] | None]) -> list[object]:

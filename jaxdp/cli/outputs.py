@@ -85,13 +85,16 @@ def _about(question: Question, start: str, varied: Sequence[str]) -> list[tuple[
     fixed = {name: _cell(value) for name, value in parameters.items() if name not in varied}
     for name in {key.partition("[")[0] for key in varied} & fixed.keys():
         fixed[name] = f"{fixed[name]}, but for the entries that are varied"
-    options = {"Horizon": solver.horizon, "Temperature": solver.temperature, "Tol": solver.tol}
+    numbers = {"Horizon": solver.horizon, "Temperature": solver.temperature, "Tol": solver.tol}
+    flags = {"Must end": solver.must_end, "Minimised": question.files.minimize}
+    options = numbers | {"Rtol": solver.rtol, "Reward structure": question.files.reward}
     return [
         ("Problem", question.name),
         *(("Read from", str(path)) for path in question.sources),
         ("Start", start),
         ("Varied", ", ".join(varied)),
         *((name, value) for name, value in options.items() if value is not None),
+        *((name, "yes") for name, given in flags.items() if given),
         ("Solved by", f"jaxdp {importlib.metadata.version('jaxdp')}, in {working_dtype()}"),
         (),
         ("Fixed parameter", "Value"),

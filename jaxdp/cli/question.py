@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Annotated
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 from typer import Argument, Option
 
 from jaxdp import MDP
+from jaxdp.backend import is_traced
 from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.shapes import AnyArray
 from jaxdp.batch.keywords import keywords_for
 from jaxdp.cli.catalogue import BUILT_IN, FileOptions, find_problem, names_a_table
 from jaxdp.cli.settings import Solver, read_settings
 from jaxdp.cli.wording import Legend, State
 from jaxdp.io import read_policy
 
-_PROBLEMS = f"{', '.join(BUILT_IN)}, gridworld, FILE.py:FUNCTION, or a table of transitions."
+_PROBLEMS = f"{', '.join(BUILT_IN)}, gridworld, FILE.py:FUNCTION, a table, or FILE.umb."
 
 
 class Question:
@@ -41,7 +44,13 @@ class Question:
         self.name, self.start, self.files = name, start, files
         self.problem = find_problem(name, files)
         self.build = self.problem.build
-        self.solver = dataclasses.replace(solver, average_if_no_discount=self.problem.averaged)
+        self.solver = dataclasses.replace(
+            solver,
+            average_if_no_discount=self.problem.averaged,
+            find_start=None if start is None else self._nearest_to_start,
+        )
+        #: The start's label along each axis, once `start_in` has read it.
+        self._start_labels: list[np.generic] = []
         texts = [*(settings or []), *([] if discount is None else [f"discount={discount}"])]
         self.fixed = read_settings(texts, self.build, files)
         values = (text.partition("=")[2].strip() for text in texts)
@@ -67,11 +76,31 @@ class Question:
             ) from error
 
     def start_in(self, mdp: MDP) -> State:
-        return self.problem.start_of(mdp, self.start)
+        start = self.problem.start_of(mdp, self.start)
+        if self.start is not None:
+            axes = zip(mdp.states.values(), start, strict=True)
+            self._start_labels = [np.asarray(labels)[i] for labels, i in axes]
+        return start
+
+    def _nearest_to_start(self, mdp: MDP) -> AnyArray:
+        """The indices of `--start` in a model whose labels may be traced, and so not readable."""
+        arrays, indices = jnp if is_traced(mdp.space) else np, []
+        for labels, wanted in zip(mdp.states.values(), self._start_labels, strict=True):
+            labels = labels if is_traced(labels) else np.asarray(labels)
+            apart = abs(labels - wanted) if labels.dtype.kind == "f" else labels != wanted
+            indices.append(apart.argmin())
+        return arrays.asarray(indices)
 
     def policy_from(self, path: Path, mdp: MDP) -> Int[np.ndarray, "*space"]:
         return read_policy(path, mdp, **self.files.reading(path))
 
     def legend(self, average: bool) -> Legend:
         problem, solver = self.problem, self.solver
-        return Legend(problem.terms, problem.costs, average, solver.horizon, solver.temperature)
+        return Legend(
+            problem.terms,
+            problem.costs,
+            average,
+            solver.horizon,
+            solver.temperature,
+            solver.must_end,
+        )

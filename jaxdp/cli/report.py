@@ -54,15 +54,18 @@ def _policy_text(mdp: MDP, policy: _Policy) -> str:
     return f"Policy (rows: {down}, columns: {across})\n" + aligned([["", "|", *columns], *body])
 
 
-def table_text(mdp: MDP, values: _Values, policy: _Policy | None, legend: Legend) -> str:
-    """The policy, unless it is None, and the values or costs."""
-    noun, values = legend.value_noun, legend.sign * values
+def table_text(
+    mdp: MDP, values: _Values, policy: _Policy | None, legend: Legend, noun: str = ""
+) -> str:
+    """The policy, unless it is None, and the values or costs, or else what `noun` says."""
+    noun, values = noun or legend.value_noun, legend.sign * values
     if len(mdp.shape) > 1 or mdp.num_states > _ROWS:
         text = f"{noun.capitalize()}s\n{_values_text(mdp, values)}"
         return text if policy is None else f"{_policy_text(mdp, policy)}\n\n{text}"
     columns = [[name, *labels.tolist()] for name, labels in mdp.states.items()]
     if policy is not None:
         actions, terminal = np.asarray(mdp.actions)[policy].tolist(), mdp.terminal.tolist()
+        actions = ["(any)" if np.isinf(v) else x for x, v in zip(actions, values, strict=True)]
         chosen = ("(terminal)" if ends else x for x, ends in zip(actions, terminal, strict=True))
         columns.append(["action", *chosen])
     return aligned(zip(*columns, [noun, *map(_amount, values)], strict=True))
@@ -74,19 +77,29 @@ def solution_text(
     """The tables, what they mean, and the error bound. The policy is shown if it is `optimal`."""
     values, policy = (first_step(mdp, np.asarray(x)) for x in (solution.values, solution.policy))
     lines = [f"At the first of {legend.horizon} steps\n"] if legend.horizon else []
-    lines += [table_text(mdp, values, policy if optimal else None, legend), ""]
+    noun, remark = "", "the values are relative"
+    if solution.gains is not None and np.ptp(np.asarray(solution.gains)) > 2 * solution.error_bound:
+        # Relative values cannot be compared between states whose gains differ.
+        values, noun = np.asarray(solution.gains), f"average {legend.reward_noun}"
+        remark = "it differs between states"
+    lines += [table_text(mdp, values, policy if optimal else None, legend, noun), ""]
     if optimal and legend.terms.actions and not is_grid(mdp):
         lines.append(f"An action is {legend.terms.actions}.")
     if solution.gain is not None:
         gain = legend.sign * float(solution.gain) + 0.0
-        lines.append(f"Average {legend.reward_noun}: {gain:.7f} (the values are relative)")
+        where = "" if solution.gains is None or start is None else f" from {state_text(mdp, start)}"
+        lines.append(f"Average {legend.reward_noun}{where}: {gain:.7f} ({remark})")
     else:
         lines.append(f"A {legend.value_noun} is {legend.value}.")
+        if dead_ends := int(np.isinf(values).sum()):
+            lines.append(f"In {dead_ends:,} of {mdp.num_states:,} states, {legend.dead_end}.")
         if start is not None:
             amount = _amount(legend.sign * values[start])
             lines.append(f"Start: V{state_text(mdp, start)} = {amount}")
     if start is not None and optimal:
-        lines.append(f"Action at {state_text(mdp, start)}: {_action(mdp, policy, start, legend)}")
+        hopeless = np.isinf(values[start])
+        action = "any, since none helps" if hopeless else _action(mdp, policy, start, legend)
+        lines.append(f"Action at {state_text(mdp, start)}: {action}")
     bound = rounded_up(float(solution.error_bound))
     return "\n".join([*lines, f"Error bound: {bound}, after {solution.steps} backups"])
 

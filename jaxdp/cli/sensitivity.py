@@ -36,6 +36,11 @@ def sensitivity(
     value, gradient = interruptibly(lambda: jax.device_get(run(parameters)))
     if np.isnan(value):
         question.solver(mdp)  # Raises, with the cause.
+    if np.isinf(value):
+        raise jaxdp.SolveError(
+            f"the start's {legend.value_noun} is {value}, which has no derivative: "
+            f"{legend.dead_end}; give another --start, or a discount below 1"
+        )
     # Adding 0 turns -0 into 0.
     slope = {name: float(gradient[name]) + 0.0 for name in parameters}
     size = abs(float(value)) or np.nan

@@ -13,9 +13,11 @@ from jaxdp.backend.interruption import interruptibly
 from jaxdp.cli import report
 from jaxdp.cli.baseline import BaselineFile, GivenPolicy, baseline_losses, long_run_averages
 from jaxdp.cli.catalogue import names_a_table
+from jaxdp.cli.goals import AvoidLabel, GoalLabel, answer_goal, asks_for_goal
 from jaxdp.cli.outputs import PictureFile, check_outputs, saving_picture
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import METHODS, read_steps
+from jaxdp.cli.wording import refuse
 from jaxdp.io import cells, write_policy
 from jaxdp.problems.gridworld import is_grid
 
@@ -25,6 +27,8 @@ _HISTORY_LENGTHS = (8, 64, 512, 4096)
 
 def solve(
     question: Question,
+    goal: GoalLabel = None,
+    avoid: AvoidLabel = None,
     baseline: BaselineFile = None,
     uniform: Annotated[
         bool, Option("--uniform", help="Evaluate the policy that picks at random.")
@@ -38,8 +42,15 @@ def solve(
     out: Annotated[Path | None, Option(help="Save the policy: .csv, .tsv or .xlsx.")] = None,
     picture: PictureFile = None,
 ) -> None:
-    """Solve one model, and print its policy, values and error bound."""
+    """Solve one model, and print its policy, values and error bound.
+
+    For a UMB file, print the chance of reaching a label, or with --reward the total until then.
+    """
     check_outputs(out, picture, *question.sources, baseline, initial_policy)
+    if asks_for_goal(question, goal, avoid):
+        others = {"--baseline": baseline, "--uniform": uniform, "--initial-policy": initial_policy}
+        answer_goal(question, goal, avoid, out, others | {"--show": show, "--plot": picture})
+        return
     solver, costs = question.solver, question.problem.costs
     if uniform and (out or baseline or initial_policy):
         raise ValueError(
@@ -47,6 +58,8 @@ def solve(
         )
     if show and (solver.average or solver.horizon is not None or solver.temperature):
         raise ValueError("--show goes with none of --average, --horizon and --temperature")
+    if solver.must_end:
+        refuse({"--show": show}, "does not go with --must-end")
     if initial_policy and solver.horizon is not None:
         raise ValueError("a finite horizon is solved backwards, so it takes no --initial-policy")
     mdp = question.model()
@@ -63,7 +76,7 @@ def solve(
             text = report.table_text(mdp, values, None if uniform else policy, legend)
             print(f"After step {step}\n{text}\n")
     solution = interruptibly(solver, model, None, first)
-    shown_start = start if question.start or mdp.facts.episodic else None
+    shown_start = start if question.start or question.problem.umb or mdp.facts.episodic else None
     print(report.solution_text(mdp, solution, shown_start, legend, optimal=not uniform))
     if out:
         write_policy(out, mdp, solution, costs=costs)

@@ -58,6 +58,8 @@ def column_meanings(
         "discounted; negative if the baseline does better there by doing worse sooner",
         "baseline_states_differing": "the states in which the two take different actions",
     }
+    if np.isinf(np.asarray(found["start_value"], float)).any():
+        known["start_value"] += f"; {legend.dead_end}"
     average = f"on an average {step} of the best policy's long run, not discounted"
     for name in found.keys() - known:
         text = metrics.get(name, f"the {name}")
@@ -99,7 +101,7 @@ def _missing_figure(name: str) -> str:
     if name == "start_value":
         return "--start is not one of this scenario's states"
     if name == "baseline_loss":
-        return "the baseline does not fit this scenario's states and actions, or never ends"
+        return "the baseline does not fit this scenario's states and actions, or its solve failed"
     return "the policy mixes too slowly for its long-run figures to be proved, or a metric is NaN"
 
 

@@ -105,6 +105,7 @@ def _scratch_store(
 ) -> Path:
     """A name beside `out` that the same command finds again."""
     request = digest_of(
+        repr((question.files.reward, question.files.minimize)),
         repr((question.fixed, question.solver, question.start, working_dtype().name, list(grid))),
         *(np.fromfile(path, np.uint8) for path in inputs if path),
         *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),

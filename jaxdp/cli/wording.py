@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from jaxdp.backend.shapes import Numbers
 State = tuple[int, ...]
 #: The exit statuses.
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_NAMES_LISTED = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,19 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def refuse(options: Mapping[str, object], reason: str) -> None:
+    """Raise `ValueError` with the name of the first of these options that was given."""
+    for name, value in options.items():
+        if value is not None and value is not False and value != []:
+            raise ValueError(f"{name} {reason}")
+
+
+def listed(names: Collection[str]) -> str:
+    """The first few names, with commas between."""
+    first = [shown(name) for name in names][:_NAMES_LISTED]
+    return ", ".join(first + ["..."] * (len(names) > len(first))) or "none"
+
+
 def shown(cell: object) -> str:
     """A label or a number as text, with control characters escaped."""
     if isinstance(cell, list | tuple):
@@ -92,6 +106,7 @@ class Legend:
     average: bool
     horizon: int | None
     temperature: float | None
+    must_end: bool = False
 
     @property
     def sign(self) -> int:
@@ -116,7 +131,14 @@ class Legend:
             span = "" if self.horizon is None else f" over {self.horizon} {step}s"
             meaning = f"the expected sum of each {step}'s {self.reward_noun}{span}, discounted"
         entropy = ", with the temperature's bonus for entropy" if self.temperature else ""
-        return f"{meaning}{entropy}; {direction} is better"
+        among = ", among the policies that surely end" if self.must_end else ""
+        return f"{meaning}{entropy}{among}; {direction} is better"
+
+    @property
+    def dead_end(self) -> str:
+        """What an infinite value means."""
+        why = "no policy surely ends" if self.must_end else "every policy may go on losing for ever"
+        return f"{-self.sign * np.inf} means that {why} from there"
 
     @property
     def action(self) -> str:

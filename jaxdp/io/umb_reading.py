@@ -58,6 +58,32 @@ class _Graph(NamedTuple):
         table.reshape(-1)[self.pairs] = by_choice
         return table
 
+    def with_loops(self) -> tuple["_Graph", Int[np.ndarray, " added"]]:
+        """With a choice that stays for each state that has none, and where those were inserted."""
+        stuck = np.flatnonzero(self.offered == 0)
+        pairs = stuck * self.shape[1]
+        places = np.searchsorted(self.pairs, pairs)
+        widths, branches = np.insert(np.diff(self.starts), places, 1), self.starts[places]
+        graph = self._replace(
+            offered=self.offered.clip(1),
+            pairs=np.insert(self.pairs, places, pairs),
+            starts=np.append(0, widths.cumsum()),
+            targets=np.insert(self.targets, branches, stuck),
+            chances=np.insert(self.chances, branches, 1),
+        )
+        return graph, places
+
+
+class UmbModel(NamedTuple):
+    """What `read_umb` returns, and what the file says about its rewards."""
+
+    mdp: MDP
+    labels: dict[str, Bool[np.ndarray, " S"]]
+    #: The names of the reward structures.
+    structures: tuple[str, ...]
+    #: The one that the model's rewards are from, if any.
+    chosen: str | None
+
 
 def read_umb(
     path: Path | str, rewards: str | None = None
@@ -82,6 +108,19 @@ def read_umb(
             if it holds a game, a continuous-time model, a POMDP or intervals.
         OSError: If it cannot be opened.
     """
+    found = read_umb_model(path, rewards)
+    return found.mdp, found.labels
+
+
+def read_umb_model(
+    path: Path | str, rewards: str | None = None, *, costs: bool = False, loops: bool = False
+) -> UmbModel:
+    """As `read_umb`.
+
+    Args:
+        costs: Whether the model's rewards are minus the chosen structure.
+        loops: Whether a state with no choice stays for ever and pays nothing, and does not end.
+    """
     try:
         with open_archive(Path(path)) as archive:
             index = parse_index(archive.index())
@@ -93,7 +132,10 @@ def read_umb(
                 for name, structure in index.rewards.items()
             }
             archive.finish()
-        return _model(graph, amounts, chosen), labels
+        if loops:
+            graph, places = graph.with_loops()
+            amounts = {name: np.insert(paid, places, 0) for name, paid in amounts.items()}
+        return UmbModel(_model(graph, amounts, chosen, costs), labels, tuple(amounts), chosen)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -208,7 +250,10 @@ def _read_rewards(
 
 
 def _model(
-    graph: _Graph, amounts: dict[str, Float[np.ndarray, " choices"]], chosen: str | None
+    graph: _Graph,
+    amounts: dict[str, Float[np.ndarray, " choices"]],
+    chosen: str | None,
+    costs: bool,
 ) -> MDP:
     from scipy import sparse
 
@@ -228,4 +273,5 @@ def _model(
     entries = graph.chances, graph.targets, np.cumsum(starts, out=starts)
     form = Sparse.from_scipy(sparse.csr_array(entries, (states * actions, states)), actions)
     terminal = None if graph.offered.all() else graph.offered == 0
-    return MDP(form, graph.table(paid, -np.inf), 1.0, terminal=terminal, metrics=metrics)
+    rewards = graph.table(0 - paid if costs else paid, -np.inf)
+    return MDP(form, rewards, 1.0, terminal=terminal, metrics=metrics)

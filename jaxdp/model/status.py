@@ -21,9 +21,11 @@ class Status(enum.IntEnum):
         MAX_STEPS: The step limit came first.
         PRECISION: Rounding error is larger than the tolerance.
         OVERFLOW: The values overflowed, or became NaN.
-        UNBOUNDED: The total reward is infinite.
+        UNBOUNDED: At discount 1, a loop gains for ever, or every state that is not terminal is
+            worth -inf.
         UNCERTIFIED: No error bound could be proved at discount 1.
-        MULTICHAIN: The best average reward differs between states.
+        MULTICHAIN: The best average reward differs between states, and no start was given or the
+            model's closed parts could not be solved apart.
         SEVERAL_CLASSES: A policy's long run depends on the first state.
         ILL_CONDITIONED: A chain mixes too slowly for the tolerance to be proved.
         NAN_MEASURE: A sweep's `measure` returned NaN.
@@ -88,12 +90,12 @@ _ADVICE = {
     Status.PRECISION: "rounding error is larger than the tolerance; {larger_tol}",
     Status.OVERFLOW: "the values overflowed or became NaN; scale the rewards down, or check any "
     "method or risk of your own",
-    Status.UNBOUNDED: "the total reward is unbounded, because rewards go on for ever; "
-    "add a terminal state, use a discount below 1, or {average}",
+    Status.UNBOUNDED: "the total reward is unbounded, because a loop gains for ever or no state "
+    "can surely end; add a terminal state, use a discount below 1, or {average}",
     Status.UNCERTIFIED: "no error bound could be proved at discount 1, because a loop's rewards "
     "cancel or episodes last too long for this precision; use a discount below 1",
-    Status.MULTICHAIN: "the best average reward differs between states; solve each closed "
-    "part of the model alone, or use a discount",
+    Status.MULTICHAIN: "the best average reward differs between states; {start} for the gain "
+    "from one state, or if that fails too, use a discount",
     Status.SEVERAL_CLASSES: "the policy has several closed classes, so the long run depends "
     "on the first state; pass start",
     Status.ILL_CONDITIONED: "the chain mixes too slowly for the tolerance to be proved in this "
@@ -106,9 +108,10 @@ _ADVICE = {
     Status.INVALID_SUCCESSOR: "a successor is outside the state space",
     Status.INVALID_POLICY: "the policy takes an unknown or forbidden action, its probabilities "
     "do not sum to 1, or it comes from a failed solve",
-    Status.INVALID_ARGUMENT: "tol, temperature, start or the initial or final values are "
+    Status.INVALID_ARGUMENT: "tol, rtol, temperature, start or the initial or final values are "
     "out of range",
-    Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, or is 1 in a continuing task",
+    Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, is 1 in a continuing task, or "
+    "is not 1 with {must_end}",
     Status.INVALID_PARAMETER: "a parameter of the problem is out of range, or needs larger "
     "sizes than a traced model was given (see lost_sales_caps)",
     Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "

@@ -13,6 +13,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colorizer import Colorizer
 from numpy.typing import ArrayLike
 
+from jaxdp.plot.infinite import shade_infinite
+
 #: Beyond this many cells or labels along a side, text would overlap.
 READABLE = 12
 #: A panel's width and height in inches.
@@ -82,7 +84,10 @@ def heat_map(
     """Draw `table[y, x]`. `axes` has the labels of y and then of x, by their names."""
     (y_name, ys), (x_name, xs) = axes.items()
     x, y = _edges(place(ax.xaxis, x_name, xs)), _edges(place(ax.yaxis, y_name, ys))
-    return ax.pcolormesh(x, y, table.astype(float), rasterized=True, colorizer=colours)
+    amounts = table.astype(float)
+    mesh = ax.pcolormesh(x, y, amounts, rasterized=True, colorizer=colours)
+    shade_infinite(ax, x, y, amounts)
+    return mesh
 
 
 def colour_bar(shown: Collection, label: str, beside: np.ndarray | None = None) -> Colorbar:

@@ -8,6 +8,7 @@ from matplotlib import ticker
 from numpy.typing import ArrayLike
 
 from jaxdp.plot.axes import inches_for, new_axes, words
+from jaxdp.plot.infinite import mark_infinite
 from jaxdp.plot.scales import AmountScale
 
 
@@ -86,6 +87,7 @@ def breakpoints(
     above.plot(inner, values[1:-1], "C1.", label="the policy changes")
     above.set_ylim(AmountScale(label, values).label_axis(above.yaxis))
     above.set_title(f"{count or 'No'} breakpoint{'s' * (count != 1)} along {words(parameter)}")
+    mark_infinite(above, points, values)
     above.legend()
 
     below.vlines(inner, 0, changes, "C1")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.colorizer import Colorizer
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.model import MDP
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
+from jaxdp.plot.infinite import mark_infinite
 from jaxdp.plot.scales import ActionScale
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 from jaxdp.solver.history import History
@@ -40,6 +41,13 @@ def _amounts(mdp: MDP, result: _Result, costs: bool) -> tuple[Float[np.ndarray, 
     """The values, or minus them as costs; and the word for them."""
     table = _field(mdp, result, "values")
     return (0 - table, "cost") if costs else (table, "value")
+
+
+def _dead_ends(mdp: MDP, result: _Result) -> Bool[np.ndarray, "*space"]:
+    """The states that a solution shows to be worth -inf, where no action is better than another."""
+    if isinstance(result, Solution):
+        return np.isinf(_field(mdp, result, "values"))
+    return np.zeros(mdp.shape, bool)
 
 
 def _section(mdp: MDP, table: np.ndarray) -> tuple[np.ndarray, dict[str, AnyArray], str]:
@@ -86,7 +94,8 @@ def _draw_policies(mdp: MDP, policies: dict[str, _Result], panels: np.ndarray) -
     """Each policy on its panel, under its title, all on one scale."""
     scale = _action_scale(mdp)
     indices = np.array([_field(mdp, result, "policy") for result in policies.values()])
-    blank = (indices < 0) | np.asarray(mdp.terminal).reshape(mdp.shape)
+    dead_ends = np.array([_dead_ends(mdp, result) for result in policies.values()])
+    blank = (indices < 0) | dead_ends | np.asarray(mdp.terminal).reshape(mdp.shape)
     tables, axes, note = _section(mdp, np.where(blank, np.nan, scale.numbers[indices]))
     for title, table, ax in zip(policies, tables, panels, strict=True):
         if table.ndim == 1:
@@ -128,6 +137,7 @@ def values(
     if len(axes) == 1:
         ((name, labels),) = axes.items()
         ax.plot(place(ax.xaxis, name, labels), table, "o" if labels.dtype.kind == "U" else ".-")
+        mark_infinite(ax, np.asarray(ax.lines[-1].get_xdata()), table)
         ax.set_ylabel(noun)
         ax.ticklabel_format(axis="y", useOffset=False)
     else:
@@ -172,6 +182,7 @@ def grid(
         if chances is not None:
             chosen = chances >= _NEARLY_LIKELIEST * chances.max(-1, keepdims=True)
         arrows = chosen[0] if solution.policy.ndim > 2 else chosen
+        arrows = _as_mask(arrows) & np.isfinite(table)[..., None]
     # Only the light part of the palette, on which black text and arrows can be read.
     palette = ListedColormap(colormaps["viridis"](np.linspace(0.45, 1, 256)))
     colours = Colorizer(palette.with_extremes(bad="0.25"))
@@ -192,10 +203,13 @@ def _write_cells(mdp: MDP, table: _Cells, ax: Axes) -> None:
         ax.text(column, row + 0.36, text, ha="center", va="center", size=size)
 
 
-def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
+def _as_mask(arrows: ArrayLike) -> Bool[np.ndarray, "rows columns 4"]:
     chosen = np.asarray(arrows)
-    chosen = chosen[..., None] == np.arange(len(MOVES)) if chosen.ndim == 2 else chosen
-    chosen = chosen & ~np.asarray(mdp.terminal).reshape(*mdp.shape, 1)
+    return chosen[..., None] == np.arange(len(MOVES)) if chosen.ndim == 2 else chosen
+
+
+def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
+    chosen = _as_mask(arrows) & ~np.asarray(mdp.terminal).reshape(*mdp.shape, 1)
     stride = math.ceil(max(mdp.shape) / _MOST_ARROWS)
     rows, columns, actions = np.nonzero(chosen[::stride, ::stride])
     down, across = 0.3 * stride * np.array(MOVES)[actions].T
@@ -299,7 +313,10 @@ def convergence(run: History, label: str | None = None, ax: Axes | None = None) 
         'log'
     """
     ax = ax or new_axes()[0]
-    changes = np.abs(np.diff(np.reshape(run.values, (len(run.values), -1)), axis=0)).max(1)
+    iterates = np.reshape(run.values, (len(run.values), -1))
+    with np.errstate(invalid="ignore"):
+        differences = np.abs(np.diff(iterates, axis=0))
+    changes = differences.max(1, initial=0, where=np.isfinite(differences))
     ax.plot(1 + np.arange(len(changes)), np.where(changes > 0, changes, np.nan), label=label)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     ax.set(xlabel="step", ylabel="largest change in a value", title="Convergence")

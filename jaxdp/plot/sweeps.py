@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 
 from jaxdp.batch.layout import plain_labels
 from jaxdp.plot.axes import heat_map, inches_for, new_axes, place, words
+from jaxdp.plot.infinite import mark_infinite
 from jaxdp.plot.scales import ActionScale, AmountScale
 
 #: The column of the scenarios' names, and the results that hold action labels.
@@ -138,6 +139,7 @@ def _curve(ax: Axes, result: _Result, parameter: _Parameter, alone: bool) -> Non
     style, size = "o-" if joined else "o", _dot_area(len(x)) ** 0.5
     ax.plot(x[order], result.numbers[order], style, markersize=size)
     ax.set_ylim(result.scale.label_axis(ax.yaxis))
+    mark_infinite(ax, x, result.numbers)
 
 
 def _map(ax: Axes, result: _Result, across: _Parameter, up: _Parameter) -> None:
@@ -173,6 +175,7 @@ def _by_name(results: list[_Result], table: pd.DataFrame, varying: list[str]) ->
             ax.plot(result.numbers, scenarios.places, "o", markersize=_dot_area(count) ** 0.5)
             ax.locator_params(axis="x", nbins=4)
             ax.set(xlim=result.scale.label_axis(ax.xaxis), xlabel="")
+            mark_infinite(ax, scenarios.places, result.numbers, upright=False)
             ax.grid(color="0.9")
         place(ax.yaxis, "", scenarios.labels, _MOST_ROWS)
         ax.set(ylim=(count - 0.5, -0.5), title=words(result.scale.title))
