@@ -233,3 +233,14 @@ def test_an_installed_font_supplies_the_characters(japanese, tmp_path, capsys, c
     assert not capsys.readouterr().err
     assert not caplog.records
     assert "Yu Gothic" not in plt.rcParams["font.family"]
+
+
+def test_infinite_values_stay_off_the_scales():
+    values = np.arange(12.0).reshape(3, 4)
+    values[0, 0] = -np.inf
+    ax = plot.grid(grid_4x3(), values, costs=True)
+    assert ax.collections[0].get_clim() == (-11, -1)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["inf"]
+    (ax,) = plot.sweep(pd.DataFrame({"x": [0, 1, 2], "y": [1, 2, -np.inf]}), "y")
+    assert ax.get_ylim() == pytest.approx((0.95, 2.05))
+    assert ax.lines[-1].get_xdata().tolist() == [2]

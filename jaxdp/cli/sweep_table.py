@@ -58,8 +58,6 @@ def column_meanings(
         "discounted; negative if the baseline does better there by doing worse sooner",
         "baseline_states_differing": "the states in which the two take different actions",
     }
-    if np.isinf(np.asarray(found["start_value"], float)).any():
-        known["start_value"] += f"; {legend.dead_end}"
     average = f"on an average {step} of the best policy's long run, not discounted"
     for name in found.keys() - known:
         text = metrics.get(name, f"the {name}")

@@ -84,6 +84,8 @@ def sweep(
     meanings = column_meanings(found, legend, section(build, "Metrics"), figures.loss_is_worst)
     if len(set(table.get("discount", ()))) > 1 and not legend.average:
         meanings["start_value"] += ", among rows with the same discount"
+    if np.isinf(results["start_value"]).any():
+        meanings["start_value"] += f"; {legend.dead_end}"
     start = figures.describe_start(list(sweep.jobs.values()))
     outputs.give_table(question, out, table, meanings, start, [x.key for x in plan.columns])
     if picture:
