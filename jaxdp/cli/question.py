@@ -50,7 +50,7 @@ class Question:
             find_start=None if start is None else self._nearest_to_start,
         )
         #: The start's label along each axis, once `start_in` has read it.
-        self._start_labels: list[np.generic] = []
+        self._start_labels: list[np.ndarray] = []
         texts = [*(settings or []), *([] if discount is None else [f"discount={discount}"])]
         self.fixed = read_settings(texts, self.build, files)
         values = (text.partition("=")[2].strip() for text in texts)

@@ -28,8 +28,9 @@ from jaxdp.solver.solution import raise_on_failure
 #: The values that a swept parameter takes.
 Points = list[object] | np.ndarray
 
-METHODS = {
-    "default": jaxdp.InexactPolicyIteration(),
+#: With no method, the library may also solve a model a component at a time.
+METHODS: dict[str, jaxdp.Method | None] = {
+    "default": None,
     "value-iteration": jaxdp.ValueIteration(),
     "in-place": jaxdp.ValueIteration(in_place=True),
     "policy-iteration": jaxdp.PolicyIteration(),

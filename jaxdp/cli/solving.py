@@ -119,7 +119,9 @@ def _iterates(
     method = question.solver.method
     if method == "default":
         method = "value-iteration" if first is None and steps else "policy-iteration"
-    run = functools.partial(jaxdp.history, mdp, METHODS[method], initial_policy=first)
+    stepping = METHODS[method]
+    assert stepping is not None
+    run = functools.partial(jaxdp.history, mdp, stepping, initial_policy=first)
     if steps is not None:
         return interruptibly(run, max(steps)), steps
     if method != "policy-iteration":

@@ -116,6 +116,7 @@ def values(
     """Draw the value of each state: as a curve for one state axis, and as a heat map for two.
 
     Further state axes are held at their first label, and a finite horizon shows its first step.
+    An infinite value is a triangle on the edge, or a pink cell.
 
     Args:
         mdp: The model, which gives the labels.
@@ -156,7 +157,8 @@ def grid(
 ) -> Axes:
     """Draw a gridworld, with its cells shaded by their values and arrows for a policy.
 
-    Walls are dark. The values are also written out if no side has more than 12 cells.
+    Walls are dark, and infinite values pink. The values are also written out if no side has more
+    than 12 cells.
 
     Args:
         mdp: A gridworld from `jaxdp.problems` or `jaxdp.io`.
