@@ -10,7 +10,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts.awkward.models import FORMS
-from scripts.awkward.trial import CRITERIA, METHODS, WITHOUT_METHOD, Setting, run
+from scripts.awkward.structure import ORDERED
+from scripts.awkward.trial import CRITERIA, METHODS, Setting, run
 
 
 def _run(task: tuple[Setting, range]) -> tuple[collections.Counter[str], list[str]]:
@@ -25,9 +26,10 @@ def main() -> int:
     options = parser.parse_args()
     settings = [
         Setting(*words)
-        for words in itertools.product(CRITERIA, FORMS, METHODS, ("float64", "float32"))
-        if set(options.only) <= set(words)
-        and (words[0] not in WITHOUT_METHOD or words[2] == "default")
+        for words in itertools.product(
+            CRITERIA, FORMS, [*METHODS, "narrow", *ORDERED], ("float64", "float32")
+        )
+        if set(options.only) <= set(words) and Setting(*words).exists
     ]
     if not settings:
         parser.error("no setting has all of those words")

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from jaxdp.backend import budgets, static
 from jaxdp.backend.arrays import finite_norm
-from jaxdp.backend.shapes import Integer
+from jaxdp.backend.shapes import Integer, Number
 from jaxdp.bellman import Bellman
 from jaxdp.criteria.base import Answer, Results
 from jaxdp.criteria.relative import judged
@@ -24,8 +24,9 @@ class Ordered(Total):
     #: If None, it is found first.
     structure: Structure | None = None
     capacity: Capacity | None = static(default=None)
-    #: The most Gauss-Seidel passes over a component.
+    #: As in `Aim`.
     passes: int | Integer = budgets.PASSES_BEFORE_KRYLOV
+    allowance: Number = float(budgets.FIRST_ALLOWANCE)
     #: Whether the discount is known to be 1, and whether the rewards were not rounded.
     undiscounted: bool = static(default=True)
     exact_rewards: bool = static(default=False)
@@ -35,7 +36,7 @@ class Ordered(Total):
         assert isinstance(table, Table)
         listing = Listing.of(table)
         if structure is None:
-            structure = find_structure(listing)
+            structure = find_structure(table, facts.cancelled, self.must_end)
         problem = Problem(
             listing._with(actions=structure.actions),
             table.rewards,
@@ -67,6 +68,6 @@ class Ordered(Total):
             else jnp.minimum(self.passes, request.max_steps)
         )
         if request.tol is None and request.rtol is None:
-            return Aim(budgets.DEFAULT_TOLERANCE, 0.0, 0.0, passes)
+            return Aim(budgets.DEFAULT_TOLERANCE, 0.0, 0.0, passes, self.allowance)
         absolute, relative = (0.0 if x is None else x for x in (request.tol, request.rtol))
-        return Aim(absolute, relative, 1.0, passes)
+        return Aim(absolute, relative, 1.0, passes, self.allowance)

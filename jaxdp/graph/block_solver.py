@@ -27,6 +27,8 @@ class Aim(NamedTuple):
     least_size: Number
     #: The most passes over one block without elimination.
     passes: int | Integer
+    #: As for `Factors.factorise`, before any pass is made.
+    allowance: Number
 
 
 class BlockSolver:
@@ -109,7 +111,7 @@ class BlockSolver:
             @when(~now.factorised)
             def _() -> None:
                 spent = now.passes.astype(values.contents.dtype) * size.edges / size.nodes
-                factors.factorise(walk, size.nodes, budgets.FIRST_ALLOWANCE + spent / 4)
+                factors.factorise(walk, size.nodes, self._aim.allowance + spent / 4)
                 # Improving a policy that ends gives one that ends, unless some loop gains.
                 self.ledger.fail(factors.outcome.singular & now.eliminating)
                 now.factorised = now.eliminating = factors.outcome.complete

@@ -1,11 +1,16 @@
 """Strongly connected components, by Tarjan's depth-first search."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import jax.numpy as jnp
 
-from jaxdp.backend.sequential import Cells, Index, Variables, each, repeat_while, when
-from jaxdp.backend.shapes import Integer
+from jaxdp.backend.limits import MAX_INDEX
+from jaxdp.backend.sequential import Cells, Index, Variables, each, lesser, repeat_while, when
+from jaxdp.backend.shapes import Flag, Integer
+
+#: The mark of a node that is not listed.
+_LEFT_OUT = MAX_INDEX
 
 
 class Graph(Protocol):
@@ -30,65 +35,81 @@ class Components:
         #: 0 before a node is seen; then the lowest number that it is known to reach; and in the
         #: end its component's start plus `_finished`, which is above all those numbers.
         self._mark, self._finished = Cells.zeros(capacity), capacity + 1
-        #: For each node on the search's path: the node, its number, and its next edge.
-        self._path, self._number, self._edge = (Cells.zeros(capacity) for _ in range(3))
+        #: The search's path: three numbers for each node above the present one.
+        self._path = Cells.zeros(3 * capacity)
 
     def start_of(self, node: Integer) -> Integer:
         """The place at which the node's component starts."""
         return self._mark[node] - self._finished
 
-    def find(self, graph: Graph, size: Index) -> None:
+    def find(self, graph: Graph, size: Index, matters: Callable[[Integer], Flag] | None = None) -> Integer:
+        """Leave out the components that reach no node which `matters`. Returns how many are listed."""
+        mark, order, path = self._mark, self.order, self._path
         # Nodes that have left the path, but whose component is still open, wait at the far end
         # of `order`.
         at = Variables(depth=0, seen=0, placed=0, waiting=jnp.int32(size))
-        mark, order = self._mark, self.order
+        now = Variables(node=0, number=0, low=0, edge=0, last=0, kept=True)
 
         def enter(node: Integer) -> None:
-            at.seen += 1
-            mark[node] = self._number[at.depth] = at.seen
-            self._path[at.depth], self._edge[at.depth] = node, graph.edges(node)[0]
-            at.depth += 1
+            now.node, (now.edge, now.last) = node, graph.edges(node)
+            now.number = now.low = mark[node] = at.seen = at.seen + 1
+            now.kept = matters is None or matters(node)
 
-        def close(root: Integer, number: Integer) -> None:
+        def meet(its_mark: Integer) -> None:
+            now.low = lesser(now.low, its_mark)
+            now.kept |= (its_mark >= self._finished) & (its_mark != _LEFT_OUT)
+
+        def close() -> None:
             start = at.placed
+            final = jnp.where(now.kept, start + self._finished, _LEFT_OUT)
 
             def place(node: Integer) -> None:
-                order[at.placed], mark[node] = node, start + self._finished
-                at.placed += 1
+                order[at.placed], mark[node] = node, final
+                at.placed += now.kept
 
-            @repeat_while(lambda: (at.waiting < size) & (mark[order[at.waiting]] >= number))
+            @repeat_while(lambda: (at.waiting < size) & (mark[order[at.waiting]] >= now.number))
             def _() -> None:
                 place(order[at.waiting])
                 at.waiting += 1
 
-            place(root)
+            place(now.node)
             self.stop[start] = at.placed
 
-        def advance() -> None:
-            top = at.depth - 1
-            node = self._path[top]
-            scan = Variables(edge=self._edge[top], low=mark[node], unseen=-1)
-            last = graph.edges(node)[1]
+        def descend(node: Integer) -> None:
+            mark[now.node], path[at.depth], path[at.depth + 1] = now.low, now.node, now.edge
+            path[at.depth + 2] = jnp.where(now.kept, now.number, -now.number)
+            at.depth += 3
+            enter(node)
 
-            @repeat_while(lambda: (scan.edge < last) & (scan.unseen < 0))
-            def _() -> None:
-                target = graph.target(node, scan.edge)
-                its_mark = mark[target]
-                scan.unseen = jnp.where(its_mark == 0, target, -1)
-                scan.low = jnp.where(its_mark == 0, scan.low, jnp.minimum(scan.low, its_mark))
-                scan.edge += 1
+        def ascend() -> None:
+            when(now.low == now.number)(close)
 
-            # The edge to an unseen node is read again on the way back.
-            mark[node], self._edge[top], number = scan.low, scan.edge - 1, self._number[top]
-            done = scan.unseen < 0
-            at.depth -= done
-            when(~done)(lambda: enter(scan.unseen))
-            when(done & (scan.low == number))(lambda: close(node, number))
-
-            @when(done & (scan.low < number))
+            @when(now.low < now.number)
             def _() -> None:
                 at.waiting -= 1
-                order[at.waiting] = node
+                order[at.waiting], mark[now.node] = now.node, now.low
+
+            at.depth -= 3
+
+            @when(at.depth >= 0)
+            def _() -> None:
+                now.node, now.edge, number = path[at.depth], path[at.depth + 1], path[at.depth + 2]
+                # If the child's component is closed, its `low` is above the parent's.
+                now.low, now.last = lesser(now.low, mark[now.node]), graph.edges(now.node)[1]
+                now.number, now.kept = jnp.abs(number), now.kept | (number > 0)
+
+        def advance() -> None:
+            ahead = Variables(node=0, is_new=False)
+
+            @repeat_while(lambda: (now.edge < now.last) & ~ahead.is_new)
+            def _() -> None:
+                ahead.node = graph.target(now.node, now.edge)
+                its_mark = mark[ahead.node]
+                ahead.is_new, now.edge = its_mark == 0, now.edge + 1
+                meet(jnp.where(its_mark == 0, _LEFT_OUT, its_mark))
+
+            when(ahead.is_new)(lambda: descend(ahead.node))
+            when(~ahead.is_new)(ascend)
 
         @each(0, size)
         def _(node: Integer) -> None:
@@ -98,5 +119,11 @@ class Components:
         @each(0, size)
         def _(count: Integer) -> None:
             root = size - 1 - count
-            when(mark[root] == 0)(lambda: enter(root))
-            repeat_while(lambda: at.depth > 0)(advance)
+
+            @when(mark[root] == 0)
+            def _() -> None:
+                at.depth = 0
+                enter(root)
+                repeat_while(lambda: at.depth >= 0)(advance)
+
+        return at.placed

@@ -1,13 +1,11 @@
 """Solving a component of several states, once everything that it leads to is solved."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxdp.backend.arrays import least_relative
-from jaxdp.backend.sequential import Cells, Variables, each, greater, lesser, when
-from jaxdp.backend.shapes import Flag, Integer, Scalar
+from jaxdp.backend.sequential import Cells, Variables, each, greater, when
+from jaxdp.backend.shapes import Integer, Scalar
 from jaxdp.backend.storage import factor_room
 from jaxdp.graph.block import Block
 from jaxdp.graph.block_solver import Aim, BlockSolver
@@ -15,23 +13,7 @@ from jaxdp.graph.components import Components
 from jaxdp.graph.factors import Factors
 from jaxdp.graph.interior import Capacity, Interior
 from jaxdp.graph.ledger import Ledger
-
-
-class _Survey(NamedTuple):
-    """What a component's pairs pay and leave for, apart from those that may lead to -inf."""
-
-    #: Whether some reward may be positive; and whether all that can be earned is 0.
-    gains: Flag
-    barren: Flag
-    best_exit: Scalar
-    #: The errors of the exits change a value by at most `absolute`; and by at most `relative`
-    #: times itself plus `negligible`.
-    absolute: Scalar
-    relative: Scalar
-    negligible: Scalar
-
-    def inherited(self, size: Scalar) -> Scalar:
-        return lesser(self.relative * size + self.negligible, self.absolute)
+from jaxdp.graph.survey import Survey
 
 
 class Cycles:
@@ -56,24 +38,17 @@ class Cycles:
         def _(i: Integer) -> None:
             number[member(i)] = i + 1
 
-        survey = self._survey(size, member)
+        survey = Survey(ledger)
+        self._interior.load(size, member, number, survey.note)
+        self._settle_by_graph(size, member, survey)
 
-        @each(0, jnp.where(survey.barren, size, 0))
-        def _(i: Integer) -> None:
-            self._close(member(i), ledger.zero, ledger.first_action(member(i)))
-
-        @when(~survey.barren)
+        @when((self._count.open > 0) & (ledger.outcome.status == 0))
         def _() -> None:
-            self._interior.load(size, member, number)
-            self._settle_by_graph(size, member, survey)
+            self._build_block(member)
+            self._solver.solve(share)
+            self._read_block(size, member)
 
-            @when((self._count.open > 0) & (ledger.outcome.status == 0))
-            def _() -> None:
-                self._build_block(member)
-                self._solver.solve(share)
-                self._read_block(size, member)
-
-        @each(0, jnp.where(survey.absolute > 0, size, 0))
+        @each(0, jnp.where(survey.has_errors, size, 0))
         def _(i: Integer) -> None:
             value, error = ledger.values[member(i)], ledger.errors[member(i)]
             error = (error + survey.inherited(jnp.abs(value) + error)) * (1 + 4 * ledger.roundoff)
@@ -83,61 +58,16 @@ class Cycles:
         self.ledger.record(state, value, self.ledger.zero, action)
         self._number[state] = 0
 
-    def _survey(self, size: Integer, member: Callable[[Integer], Integer]) -> _Survey:
-        ledger, zero = self.ledger, self.ledger.zero
-        seen = Variables(gains=False, costs=False, doomed=False, above=False, below=False)
-        most = Variables(exit=-ledger.infinity, absolute=zero, relative=zero, negligible=zero)
-
-        @each(0, size)
-        def _(i: Integer) -> None:
-            state = member(i)
-
-            @ledger.each_action(state)
-            def _(action: Integer) -> None:
-                ahead = ledger.outlook(state, action, lambda to: self._number[to] > 0)
-                live = ~ahead.is_doomed
-                seen.doomed |= ~live
-                seen.gains |= live & ledger.may_gain(ahead.reward)
-                seen.costs |= live & (ahead.reward < 0)
-
-                @when(live & (ahead.leaving > 0))
-                def _() -> None:
-                    seen.above, seen.below = (
-                        seen.above | (ahead.greatest > 0),
-                        seen.below | (ahead.least < 0),
-                    )
-                    most.exit = greater(most.exit, ahead.greatest)
-                    error = ahead.error + jnp.where(ahead.worst_error > 0, ledger.underflow, 0)
-                    error *= 1 + 2 * ledger.rounding
-                    tiny = jnp.abs(ahead.total) < least_relative(ledger.dtype) * ledger.roundoff
-                    most.absolute = greater(most.absolute, error / ahead.leaving)
-                    most.relative = greater(
-                        most.relative, jnp.where(tiny, 0, error / jnp.abs(ahead.total))
-                    )
-                    most.negligible = greater(
-                        most.negligible, jnp.where(tiny, error / ahead.leaving, 0)
-                    )
-
-        above, below, exact = (
-            seen.gains | seen.above,
-            seen.costs | seen.below,
-            ledger.cancelled == 0,
-        )
-        # Values scale with the rewards and exits only if those all have one sign.
-        scales = ~(above & below) & (most.relative < 0.5) & exact
-        barren = ~(above | below | seen.doomed) & exact & (not ledger.problem.must_end)
-        negligible = jnp.where(scales, most.negligible, jnp.inf)
-        return _Survey(seen.gains, barren, most.exit, most.absolute, most.relative, negligible)
-
     def _settle_by_graph(
-        self, size: Integer, member: Callable[[Integer], Integer], survey: _Survey
+        self, size: Integer, member: Callable[[Integer], Integer], survey: Survey
     ) -> None:
         """Close the states that surely get the best exit for nothing, such as those with a chance
         of 1; and then those that cannot surely end. The others are listed in `_open`."""
         ledger, interior, count = self.ledger, self._interior, self._count
         may_rest = interior.can_stay & (not ledger.problem.must_end)
         best = jnp.where(may_rest, greater(survey.best_exit, 0), survey.best_exit)
-        has_best = ~survey.gains & (best > -jnp.inf) & (ledger.cancelled == 0)
+        attainable = (survey.best_free_exit == best) | (may_rest & (best == 0))
+        has_best = ~survey.gains & (best > -jnp.inf) & attainable & (ledger.cancelled == 0)
         count.open = count.size = size
 
         @each(jnp.where(has_best, 0, 1), 2)
@@ -156,7 +86,7 @@ class Cycles:
                     @when((pair >= 0) == for_best)
                     def _() -> None:
                         action = jnp.where(
-                            for_best, interior.action[pair], ledger.first_action(state)
+                            for_best, interior.action[pair], ledger.policy[state]
                         )
                         self._close(state, level, action)
                         count.open -= 1

@@ -31,7 +31,7 @@ def find_end_components(table: Table) -> EndComponents:
         jnp.where(table.allowed, jnp.zeros_like(table.rewards), -jnp.inf),
         jnp.zeros((), table.rewards.dtype),
     )
-    ledger = Ledger(Problem(listing, free, None, zero, None, must_end=False, exact_rewards=True))
+    ledger = Ledger(Problem(listing, free, None, zero, None, must_end=False, exact_rewards=True), listing.actions * 0)
     interior = Interior(ledger, Capacity(size + 1, size * actions + 1, listing.size + 1))
     components, outcome = Components(size), Variables(complete=False)
     number, home = Cells(jnp.arange(1, size + 1, dtype=jnp.int32)), Cells.zeros(size)
@@ -44,7 +44,7 @@ def find_end_components(table: Table) -> EndComponents:
 
     @kernel
     def _() -> None:
-        interior.load(jnp.int32(size), lambda state: state, number)
+        interior.load(jnp.int32(size), lambda state: state, number, lambda _: None)
         outcome.complete = interior.find_end_components(
             components, lambda state: item(listing.actions, state) > 0
         )

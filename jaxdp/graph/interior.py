@@ -10,7 +10,7 @@ from jaxdp.backend import budgets
 from jaxdp.backend.sequential import Cells, Variables, each, repeat_while, when
 from jaxdp.backend.shapes import Flag, Integer, Scalar
 from jaxdp.graph.components import Components
-from jaxdp.graph.ledger import Ledger
+from jaxdp.graph.ledger import Ledger, Outlook
 
 
 class Capacity(NamedTuple):
@@ -67,9 +67,9 @@ class Interior:
     def _has_edges(self, pair: Integer) -> Flag:
         return self._first_edge[pair + 1] > self._first_edge[pair]
 
-    def load(self, size: Integer, member: Callable[[Integer], Integer], number: Cells) -> None:
+    def load(self, size: Integer, member: Callable[[Integer], Integer], number: Cells, note: Callable[[Outlook], None]) -> None:
         """`member(i)` is the model's state that has number `i`, and `number` holds `i + 1` for it.
-        Pairs that may lead to a value of -inf are left out."""
+        Pairs that may lead to a value of -inf are left out. `note` is shown each that may leave or pay."""
         ledger, count, edges = self._ledger, self._size, Variables(count=0)
         count.states, count.pairs, count.staying = size, 0, 0
 
@@ -91,6 +91,7 @@ class Interior:
                 ahead = ledger.outlook(state, action, lambda to: number[to] > 0, add_edge)
                 edges.count = jnp.where(ahead.is_doomed, first, edges.count)
                 self.owner[pair], self.action[pair], self._first_edge[pair] = node, action, first
+                when(~ahead.is_doomed & ((ahead.leaving > 0) | (ahead.reward != 0)))(lambda: note(ahead))
                 self._exits[pair] = ahead.leaving > 0
                 self._floor[pair] = jnp.where(ahead.reward == 0, ahead.least, -jnp.inf)
                 self.staying[pair] = stays = (ahead.reward == 0) & (ahead.leaving == 0)
@@ -166,7 +167,8 @@ class Interior:
         """Find the states that can surely leave for a value of `level` or more, paying nothing on
         the way; at a level of -inf, those that can surely leave at all. If `may_rest`, staying for
         ever will do too. Following `via` achieves it. Returns whether the search was finished."""
-        size, usable, search = self._size.states, self._usable, Variables(rounds=0, stable=False)
+        size, usable = self._size.states, self._usable
+        search = Variables(rounds=0, stable=False, hopeful=size)
 
         def finishes(pair: Integer) -> Flag:
             return self._exits[pair] | (may_rest & self.staying[pair])
@@ -177,8 +179,6 @@ class Interior:
 
         @repeat_while(lambda: ~search.stable & (search.rounds < budgets.MOST_PEELINGS))
         def _() -> None:
-            hopeful = self._prune(usable)
-
             @each(0, size)
             def _(node: Integer) -> None:
                 first = Variables(pair=-1)
@@ -191,11 +191,15 @@ class Interior:
                 self.via[node] = first.pair
 
             self.lead_back(usable)
-            search.rounds, search.stable = search.rounds + 1, self.found == hopeful
+            search.rounds, search.stable = search.rounds + 1, self.found == search.hopeful
 
-            @each(0, jnp.where(search.stable, 0, self._size.pairs))
-            def _(pair: Integer) -> None:
-                usable[pair] &= self.via[self.owner[pair]] >= 0
+            @when(~search.stable)
+            def _() -> None:
+                @each(0, self._size.pairs)
+                def _(pair: Integer) -> None:
+                    usable[pair] &= self.via[self.owner[pair]] >= 0
+
+                search.hopeful = self._prune(usable)
 
         return search.stable
 

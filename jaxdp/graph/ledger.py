@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxdp.backend import Record, static
-from jaxdp.backend.arrays import unit_roundoff
+from jaxdp.backend.arrays import pick, unit_roundoff
 from jaxdp.backend.sequential import (
     Cells,
     Variables,
@@ -15,10 +15,9 @@ from jaxdp.backend.sequential import (
     greater,
     item,
     lesser,
-    repeat_while,
     when,
 )
-from jaxdp.backend.shapes import ByAction, Flag, Integer, Scalar
+from jaxdp.backend.shapes import ByAction, Flag, Integer, Policy, Scalar
 from jaxdp.graph.listing import END, Listing, Visit
 from jaxdp.model import Status, flag
 
@@ -60,11 +59,9 @@ class Outlook(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, first_actions: Policy) -> None:
         self.problem, self.listing = problem, problem.listing
-        size, self.dtype = self.listing.shape[0], problem.rewards.dtype
-        self.values, self.errors = Cells.zeros(size, self.dtype), Cells.zeros(size, self.dtype)
-        self.policy = Cells.zeros(size)
+        self.dtype = problem.rewards.dtype
         #: `UNCERTIFIED` leaves the model to the general solver. `steps` counts the most passes
         #: over any component.
         self.outcome = Variables(status=0, culprit=-1, steps=1)
@@ -76,6 +73,13 @@ class Ledger:
         self.rounding = (4 * problem.terms + 14) * self.roundoff
         #: Bounds what underflow takes from such a sum.
         self.underflow = (2 * problem.terms + 4) * jnp.finfo(self.dtype).tiny
+
+        # Terminal states start out solved, and so do those that `Structure` leaves out.
+        terminal, worth = self.listing.actions == 0, pick(problem.rewards, first_actions)
+        rounded = 2 * self.roundoff * jnp.abs(worth) + self.underflow
+        self.values = Cells(jnp.where(terminal, worth, -jnp.inf if problem.must_end else 0))
+        self.errors = Cells(jnp.where(terminal & (worth != 0) & (not problem.exact_rewards), rounded, 0))
+        self.policy = Cells(first_actions)
 
     def record(self, state: Integer, value: Scalar, error: Scalar, action: Integer) -> None:
         self.values[state], self.errors[state], self.policy[state] = value, error, action
@@ -98,15 +102,6 @@ class Ledger:
                 when(self.reward(state, action) > -jnp.inf)(lambda: body(action))
 
         return run
-
-    def first_action(self, state: Integer) -> Integer:
-        found = Variables(action=0)
-
-        @repeat_while(lambda: self.reward(state, found.action) == -jnp.inf)
-        def _() -> None:
-            found.action += 1
-
-        return found.action
 
     def may_gain(self, reward: Scalar) -> Flag:
         """Whether the reward is positive, or could be but for the rounding of an average."""
@@ -162,22 +157,15 @@ class Ledger:
 
         return Outlook(reward, *(getattr(sums, name) for name in Outlook._fields[1:]))
 
-    def solve_terminal(self, state: Integer) -> None:
-        action = self.first_action(state)
-        value = self.reward(state, action)
-        error = 2 * self.roundoff * jnp.abs(value) + jnp.where(value == 0, 0, self.underflow)
-        self.record(state, value, self.zero if self.problem.exact_rewards else error, action)
-
     def solve_alone(self, state: Integer) -> None:
         """Solve a state whose successors, apart from itself, are all solved."""
-        best = Variables(value=-self.infinity, error=self.zero, action=-1, gains=False)
+        best = Variables(value=-self.infinity, error=self.zero, action=self.policy[state], gains=False)
 
         @self.each_action(state)
         def _(action: Integer) -> None:
             ahead = self.outlook(state, action, lambda successor: successor == state)
             loops, free = ahead.leaving == 0, (ahead.reward == 0) & (self.cancelled == 0)
             best.gains |= loops & self.may_gain(ahead.reward)
-            best.action = jnp.where(best.action < 0, action, best.action)
 
             def offer(value: Scalar, error: Scalar, noise: Scalar) -> None:
                 # The error must reach up to what any action could be worth.

@@ -19,20 +19,24 @@ from jaxdp.backend.sequential import (
     sequential,
     when,
 )
-from jaxdp.backend.shapes import Integer, Policy, Values
+from jaxdp.backend.shapes import Integer, Policy, Scalar, Values
 from jaxdp.graph.block_solver import Aim
 from jaxdp.graph.components import Components
 from jaxdp.graph.cycles import Cycles
 from jaxdp.graph.interior import Capacity
 from jaxdp.graph.ledger import Ledger, Problem
 from jaxdp.graph.listing import Listing
+from jaxdp.model import Table
 
 
 class Structure(NamedTuple):
-    """A model's components, as in `Components`."""
+    """A model's components, as in `Components`, but for those whose value is plain: 0, if they can
+    reach no reward; or -inf, if only policies that end count and they can reach no end."""
 
-    #: As in `Listing`.
+    #: As in `Listing`; and each state's first allowed action.
     actions: Policy
+    first_actions: Policy
+    size: Integer
     order: Int[Array, " S"]
     stop: Int[Array, " S"]
     #: The states that share a component with another.
@@ -51,16 +55,19 @@ class Solved(NamedTuple):
     steps: Integer
 
 
-@sequential
-def find_structure(listing: Listing) -> Structure:
-    size = listing.shape[0]
-    components, at = Components(size), Variables(start=0, on_cycles=0, states=0, pairs=0, entries=0)
+@functools.partial(sequential, static_argnums=2)
+def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> Structure:
+    listing, size, allowed = Listing.of(table), table.shape[0], table.allowed
+    counting = table.ending() > 0 if must_end else (table.rewards != 0) | (cancelled is not None and cancelled > 0)
+    numbers = jnp.arange(table.shape[1], dtype=jnp.int32)[:, None]
+    matters, first = (allowed & counting).any(0), jnp.where(allowed, numbers, len(numbers)).min(0)
+    components, at = Components(size), Variables(size=0, start=0, on_cycles=0, states=0, pairs=0, entries=0)
 
     @kernel
     def _() -> None:
-        components.find(listing, size)
+        at.size = components.find(listing, size, lambda state: item(matters, state))
 
-        @repeat_while(lambda: at.start < size)
+        @repeat_while(lambda: at.start < at.size)
         def _() -> None:
             start = at.start
             at.start = stop = components.stop[start]
@@ -87,7 +94,7 @@ def find_structure(listing: Listing) -> Structure:
 
     largest = jnp.stack([at.states, at.pairs, at.entries])
     return Structure(
-        listing.actions, components.order.contents, components.stop.contents, at.on_cycles, largest
+        listing.actions, first, at.size, components.order.contents, components.stop.contents, at.on_cycles, largest
     )
 
 
@@ -96,20 +103,19 @@ def solve_in_order(
     problem: Problem, structure: Structure, aim: Aim, fault: Integer, capacity: Capacity | None
 ) -> Solved:
     """It fails unless `capacity` holds the largest component. None compiles no code for cycles."""
-    ledger, size, at = Ledger(problem), problem.listing.shape[0], Variables(start=0)
+    ledger, size, at = Ledger(problem, structure.first_actions), problem.listing.shape[0], Variables(start=0)
     ledger.fail((structure.largest > jnp.array(capacity or 0)).any())
     ledger.outcome.status = jnp.where(fault != 0, fault, ledger.outcome.status)
     cycles = capacity and Cycles(ledger, Capacity(*(count + 1 for count in capacity)), aim)
 
     @kernel
     def _() -> None:
-        @repeat_while(lambda: (at.start < size) & (ledger.outcome.status == 0))
+        @repeat_while(lambda: (at.start < structure.size) & (ledger.outcome.status == 0))
         def _() -> None:
             start = at.start
             at.start = stop = item(structure.stop, start)
             count, state = stop - start, item(structure.order, start)
             terminal = item(problem.listing.actions, state) == 0
-            when(terminal)(lambda: ledger.solve_terminal(state))
             when(~terminal & (count == 1))(lambda: ledger.solve_alone(state))
             if cycles:
 

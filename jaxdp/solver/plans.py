@@ -23,9 +23,9 @@ from jaxdp.criteria.ordered import Ordered
 from jaxdp.criteria.total import DiscountedOrTotal, Total
 from jaxdp.graph.interior import Capacity
 from jaxdp.graph.listing import Listing, can_list
-from jaxdp.graph.ordered import Structure, find_structure
+from jaxdp.graph.ordered import find_structure
 from jaxdp.methods import Request
-from jaxdp.model import MDP, Pairs, Status, flag
+from jaxdp.model import MDP, Status, flag
 from jaxdp.model.outline import Outline
 from jaxdp.model.start import Start
 
@@ -166,14 +166,12 @@ def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
     return outline.size >= budgets.ORDERED_FROM and largest <= budgets.LARGEST_SHARE * outline.size
 
 
-@bounded_jit
-def _structure(pairs: Pairs) -> Structure:
-    return find_structure(Listing.of(pairs))
+_find_structure = bounded_jit(find_structure, static_argnums=2)
 
 
 def _fitted(ordered: Ordered, mdp: MDP) -> Ordered:
     """With a concrete model's structure, and little more room than that needs."""
-    structure = _structure(mdp.pairs)
+    structure = _find_structure(mdp.pairs, mdp.facts.cancelled, ordered.must_end)
     counts = structure.largest.tolist()
     # Rounding up lets other goals in the same model share the program.
     capacity = Capacity(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdp
+from jaxdp.solver.plans import as_narrow
 from scripts.awkward.exact import NEARLY_ONE, Exact, Vector, solve_linear
 from scripts.awkward.models import ACTIONS, STATES, Model, build, generate
 
@@ -40,9 +41,10 @@ def ask(seed: int) -> Question:
     return Question(model, weights / weights.sum(1, keepdims=True), start / start.sum(), tol)
 
 
-def answer(question: Question, form: str, default: float) -> tuple[Any, Any]:
+def answer(question: Question, form: str, default: float, narrow: bool) -> tuple[Any, Any]:
     """The shares and the reward; NaN where they are refused. Works on traced arrays."""
     mdp = build(question.model, form, None)
+    mdp = as_narrow(mdp) if narrow else mdp
     policy = jnp.pad(question.policy, [(0, 0), (0, mdp.num_actions - ACTIONS)])
     tol = jnp.where(question.tol > 0, question.tol, default)
     largest = jnp.where(question.policy > 0, jnp.abs(question.model.rewards), 0).max()
@@ -77,10 +79,10 @@ def _exactly(question: Question) -> tuple[Vector, Fraction, Fraction]:
     return shares, reward, min(chance for row in matrix for chance in row if chance)
 
 
-def trial(form: str, precision: str) -> Callable[[int], tuple[str, str]]:
+def trial(form: str, precision: str, narrow: bool) -> Callable[[int], tuple[str, str]]:
     """A function from a seed to the outcome's name and a broken promise, if there is one."""
     default = 1e-6 if precision == "float64" else 1e-3
-    run = jax.jit(lambda question: answer(question, form, default))
+    run = jax.jit(lambda question: answer(question, form, default, narrow))
 
     def one(seed: int) -> tuple[str, str]:
         question = ask(seed)

@@ -10,13 +10,14 @@ import numpy as np
 
 import jaxdp
 from jaxdp import Status
-from scripts.awkward import chains
+from jaxdp.solver.plans import as_narrow
+from scripts.awkward import chains, structure
 from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
 from scripts.awkward.models import ACTIONS, Model, build, generate
 
-CRITERIA = ("discounted", "total", "average", "finite", "soft", "long_run")
-#: These take no method.
-WITHOUT_METHOD = ("finite", "long_run")
+CRITERIA = ("discounted", "total", "average", "finite", "soft", "long_run", *structure.CRITERIA)
+#: The forms whose entries can be read one at a time; all but the first are sparse.
+_STORED = ("dense", "sparse", "scipy", "table")
 METHODS = {
     "default": None,
     "policy": jaxdp.PolicyIteration(),
@@ -34,11 +35,34 @@ class Setting(NamedTuple):
     method: str
     precision: str
 
+    @property
+    def exists(self) -> bool:
+        """The method "narrow" is the default one, with chains solved by elimination."""
+        if self.method in structure.ORDERED:
+            return self.form in _STORED and self.criterion in structure.CRITERIA[:3]
+        if self.method == "narrow":
+            return self.form in _STORED[1:] and self.criterion in (
+                "discounted",
+                "total",
+                "average",
+                "long_run",
+            )
+        return self.method == "default" or self.criterion in (
+            "discounted",
+            "total",
+            "average",
+            "soft",
+        )
+
 
 def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str], list[str]]:
     """How many ended in each status, and a line for each broken promise."""
-    long_run = setting.criterion == "long_run"
-    trial = chains.trial(setting.form, setting.precision) if long_run else _trial(setting)
+    if setting.criterion == "long_run":
+        trial = chains.trial(setting.form, setting.precision, setting.method == "narrow")
+    elif setting.criterion in structure.CRITERIA:
+        trial = structure.trial(*setting)
+    else:
+        trial = _trial(setting)
     statuses, faults = collections.Counter[str](), []
     for seed in seeds:
         status, fault = trial(seed)
@@ -54,12 +78,13 @@ def _trial(setting: Setting) -> Callable[[int], tuple[str, str]]:
     @jax.jit
     def solve(model: Model) -> jaxdp.Solution:
         mdp = build(model, setting.form, 1.0 if setting.criterion == "total" else model.discount)
+        mdp = as_narrow(mdp) if setting.method == "narrow" else mdp
         if setting.criterion == "finite":
             return jaxdp.solve_finite(mdp, 5)
         solver = jaxdp.solve_average if setting.criterion == "average" else jaxdp.solve
         return solver(
             mdp._with(continuing=True),
-            METHODS[setting.method],
+            METHODS.get(setting.method),
             max_steps=_SLOW_STEPS if setting.method in _SLOW else None,
             temperature=model.temperature if setting.criterion == "soft" else None,
         )
@@ -96,6 +121,10 @@ def _check_answer(setting: Setting, model: Model, solution: Any) -> str:
     if setting.criterion == "average":
         best, earned = ([x * (1 - NEARLY_ONE) for x in vector] for vector in (best, earned))
         found = np.full(len(best), solution.gain)
+    doomed = found == -np.inf
+    if any(truth > -UNBOUNDED for truth in np.array(best)[doomed]):
+        return "a finite value is given as -inf"
+    found, best, earned = (np.array(x)[~doomed] for x in (found, best, earned))
     # The allowance is for the limit in the discount, and is far below any bound but 0.
     bound = Fraction(float(solution.error_bound)) + Fraction(1, 10**35)
     error = max(abs(Fraction(x) - truth) for x, truth in zip(found.tolist(), best, strict=True))
@@ -137,23 +166,15 @@ def _check_refusal(setting: Setting, model: Model, solution: Any) -> str:
     if status is not Status.UNBOUNDED and any(1e10 < length < UNBOUNDED for length in lengths):
         return ""  # Episodes so long that a rounding at each step is too much.
     sizes = [abs(x) for x in best]
-    if max(sizes) > UNBOUNDED and (
-        solution.culprit < 0 or sizes[int(solution.culprit)] > UNBOUNDED
-    ):
+    running = [x for x, ends in zip(best, model.terminal, strict=True) if not ends]
+    no_answer = max(best) > UNBOUNDED or max(running, default=0) < -UNBOUNDED
+    if no_answer and (solution.culprit < 0 or sizes[int(solution.culprit)] > UNBOUNDED):
         return ""
     # A loop whose rewards cancel has no total; the least bonus makes it unbounded.
     finite = max((size for size in sizes if size < UNBOUNDED), default=0)
     bonus = (
         max(finite, Fraction(np.abs(model.rewards[model.rewards != 0]).min(initial=1e9))) / 10**11
     )
-    tipped = [_exact(setting, model, change).optimum(start)[0] for change in (bonus, -bonus)]
-    place = (
-        slice(None)
-        if solution.culprit < 0
-        else slice(int(solution.culprit), int(solution.culprit) + 1)
-    )
-    return (
-        ""
-        if max(abs(x) for values in tipped for x in values[place]) > UNBOUNDED
-        else "of an ordinary model"
-    )
+    more, less = (_exact(setting, model, change).optimum(start)[0] for change in (bonus, -bonus))
+    hopeless = all(x < -UNBOUNDED for x, ends in zip(less, model.terminal, strict=True) if not ends)
+    return "" if max(more) > UNBOUNDED or hopeless else "of an ordinary model"
