@@ -21,7 +21,7 @@ from jaxdp.forms.sparse import Sparse
 from jaxdp.forms.stoppable import Stoppable
 from jaxdp.graph import chains
 from jaxdp.graph.end_components import EndComponents, find_end_components
-from jaxdp.graph.listing import shapes_of_entries
+from jaxdp.graph.listing import kind_of_entries
 from jaxdp.methods import Method, Request, linear
 from jaxdp.methods.implicit import solve_system
 from jaxdp.methods.inexact import InexactPolicyIteration
@@ -120,7 +120,7 @@ class Multichain(Criterion):
 def _stored(bellman: Bellman) -> Bellman:
     """With its transitions as a table, from the expectation of each state's indicator if need be."""
     pairs, size = bellman.pairs, bellman.num_states
-    if isinstance(pairs, Table) and shapes_of_entries(pairs.form):
+    if isinstance(pairs, Table) and kind_of_entries(pairs.form):
         return bellman
 
     def rows(table: Table) -> tuple[Values, Values]:

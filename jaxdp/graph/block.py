@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxdp.backend.sequential import Cells, Variables, each, when
 from jaxdp.backend.shapes import Flag, Integer, Scalar
 from jaxdp.graph.interior import Capacity
-from jaxdp.graph.ledger import Ledger
+from jaxdp.graph.ledger import Ledger, Outlook
 
 
 class Block:
@@ -37,7 +37,7 @@ class Block:
 
     def add_pair(
         self, state: Integer, action: Integer, origin: Integer, is_first: Flag, number: Cells
-    ) -> None:
+    ) -> Outlook:
         """Give the last node a pair of the model, which `is_first` makes its policy. `number`
         holds each state's node plus 1, or 0 if the state is solved."""
         ledger, size, moving = self.ledger, self.size, Variables(chance=self.ledger.zero)
@@ -46,7 +46,7 @@ class Block:
         def add_edge(successor: Integer, chance: Scalar) -> None:
             to = number[successor] - 1
             self.to[size.edges], self.chances[size.edges] = to, chance
-            size.edges += to != node
+            size.edges += (chance > 0) & (to != node)
             moving.chance += jnp.where(to != node, chance, 0)
 
         ahead = ledger.outlook(state, action, lambda to: number[to] > 0, add_edge)
@@ -72,6 +72,8 @@ class Block:
             @each(first, size.edges)
             def _(edge: Integer) -> None:
                 self.chances[edge] /= divisor
+
+        return ahead
 
     def each_pair(self, node: Integer) -> Callable[[Callable[[Integer], None]], None]:
         return each(self.first_pair[node], self.first_pair[node + 1])

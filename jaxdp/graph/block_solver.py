@@ -31,21 +31,31 @@ class Aim(NamedTuple):
     allowance: Number
 
 
+#: The stages. Each solves a model with the block's transitions and its own rewards: the real ones;
+#: what the elimination of a chain may have rounded away; and the residuals of the values.
+_VALUES, _CHAIN_ERRORS, _ERRORS, _DONE = range(4)
+
+
 class BlockSolver:
     def __init__(self, block: Block, factors: Factors, capacity: Capacity, aim: Aim) -> None:
         self.block, self.ledger, self._factors, self._aim = block, block.ledger, factors, aim
         dtype, zero, nodes = block.ledger.dtype, block.ledger.zero, capacity.states
         self.values, self.errors = Cells.zeros(nodes, dtype), Cells.zeros(nodes, dtype)
-        #: For the proof: what each pair needs beyond its successors' errors, and its rounding;
-        #: each node's errors so far, its room to spare, and its pair that needs most.
+        #: The present stage's solution and policy.
+        self._x, self._policy = Cells.zeros(nodes, dtype), Cells.zeros(nodes)
+        #: What each pair needs beyond its successors' errors, and the rounding in that; and the
+        #: room to spare in each node's error.
         self._need, self._noise = (Cells.zeros(capacity.pairs, dtype) for _ in range(2))
-        self._bound, self._room = Cells.zeros(nodes, dtype), Cells.zeros(nodes, dtype)
-        self._neediest = Cells.zeros(nodes)
+        self._room = Cells.zeros(nodes, dtype)
         self._now = Variables(
+            stage=_DONE,
             passes=0,
+            failed=False,
+            # The block's share of the tolerance, and the share of that by which values may move.
             share=zero,
+            caution=zero,
             largest=zero + aim.least_size,
-            # Whether the factors are those of the policy at hand, and whether they ever were.
+            # Whether the factors are those of `_policy`, and whether the last ones were complete.
             factorised=False,
             eliminating=False,
         )
@@ -60,187 +70,163 @@ class BlockSolver:
         tolerance = greater(relative, aim.absolute * lesser(now.largest, 1))
         return now.share * tolerance + self.ledger.underflow
 
-    def _may_go_on(self) -> Flag:
-        most = jnp.where(self._now.eliminating, budgets.MAX_STEPS, self._aim.passes)
-        return (self._now.passes < most) & (self.ledger.outcome.status == 0)
-
     def solve(self, share: Scalar) -> None:
-        """From the block's policy, which must end. Errors should take this share of the tolerance."""
+        """From the block's policy, which must end. Errors may take this share of the tolerance."""
         ledger, now = self.ledger, self._now
-        now.share, now.passes, now.factorised, now.eliminating = share, 0, False, False
-        attempt = Variables(caution=ledger.zero + budgets.FIRST_CAUTION, done=False)
+        now.stage, now.passes, now.share, now.caution = _VALUES, 0, share, budgets.FIRST_CAUTION
+        now.factorised, now.eliminating = False, False
 
         @self._each_node
         def _(node: Integer) -> None:
-            self.values[node] = 0
+            self._x[node], self._policy[node] = 0, self.block.policy[node]
 
-        @repeat_while(lambda: ~attempt.done & self._may_go_on())
+        @repeat_while(lambda: (now.stage != _DONE) & (ledger.outcome.status == 0))
         def _() -> None:
-            self._iterate(
-                self.block.policy, self.values, self._gain, lambda: self._improve(attempt.caution)
-            )
-            exact = now.factorised
-            attempt.done = self._bound_chain() <= 1
+            stage = now.stage
+            self._iterate()
+            when(stage == _VALUES)(self._keep_values)
+            when(stage != _VALUES)(self._keep_errors)
+            when(now.stage == _ERRORS)(self._set_needs)
 
-            @when(~attempt.done)
-            def _() -> None:
-                excess = self._bound_by_residuals()
-                attempt.done = exact | (excess <= 1) | (attempt.caution * share < ledger.roundoff)
-                attempt.caution /= 4 * excess
-
-        ledger.fail(~attempt.done)
         ledger.outcome.steps = greater(ledger.outcome.steps, now.passes)
 
-    def _gain(self, node: Integer, pair: Integer) -> Scalar:
-        return self.block.gain[pair]
+    @property
+    def _is_eliminated_chain(self) -> Flag:
+        return self._now.factorised & (self.block.size.pairs == self.block.size.nodes)
 
-    def _iterate(
-        self,
-        policy: Cells,
-        values: Cells,
-        pay: Callable[[Integer, Integer], Scalar],
-        one_pass: Callable[[], Flag],
-    ) -> None:
-        """Policy iteration, for the pay of a node's pair. `one_pass` improves the values and the
-        policy, and says whether there was nothing to improve."""
-        block, factors, now = self.block, self._factors, self._now
-        walk, size, loop = Following(block, policy), block.size, Variables(settled=False)
+    @property
+    def _drift(self) -> Scalar:
+        """Each rounding in the elimination of a chain changes a value by at most twice its own
+        share of what that value would be with every reward positive."""
+        ledger, roundings = self.ledger, self._factors.outcome.roundings
+        return 2.1 * (self.block.size.nodes * ledger.rounding + roundings * ledger.roundoff)
 
-        @repeat_while(lambda: ~loop.settled & self._may_go_on())
+    def _iterate(self) -> None:
+        """Policy iteration for the present stage."""
+        block, factors, now, x = self.block, self._factors, self._now, self._x
+        walk, size, stage = Following(block, self._policy), block.size, now.stage
+        # Errors often settle in a few passes, which spares new factors.
+        loop = Variables(settled=False, evaluate=(stage != _ERRORS) | now.factorised)
+        drift = self._drift
+        lost = self.ledger.underflow * factors.outcome.roundings * (1 + now.largest)
+        now.failed = False
+
+        def set_reward(node: Integer) -> None:
+            pair = self._policy[node]
+            error = jnp.where(
+                stage == _ERRORS,
+                self._need[pair] + self._room[node],
+                drift * block.magnitude[pair] + lost,
+            )
+            x[node] = jnp.where(stage == _VALUES, block.gain[pair], error)
+
+        def may_go_on() -> Flag:
+            most = jnp.where(now.eliminating, budgets.MAX_STEPS, self._aim.passes)
+            return ~loop.settled & ~now.failed & (now.passes < most)
+
+        @repeat_while(may_go_on)
         def _() -> None:
-            @when(~now.factorised)
+            @when(loop.evaluate & ~now.factorised)
             def _() -> None:
-                spent = now.passes.astype(values.contents.dtype) * size.edges / size.nodes
+                spent = now.passes.astype(x.contents.dtype) * size.edges / size.nodes
                 factors.factorise(walk, size.nodes, self._aim.allowance + spent / 4)
                 # Improving a policy that ends gives one that ends, unless some loop gains.
-                self.ledger.fail(factors.outcome.singular & now.eliminating)
+                now.failed = factors.outcome.singular & now.eliminating
                 now.factorised = now.eliminating = factors.outcome.complete
 
             @when(now.factorised)
             def _() -> None:
-                @self._each_node
-                def _(node: Integer) -> None:
-                    values[node] = pay(node, policy[node])
+                self._each_node(set_reward)
+                factors.solve(walk, size.nodes, x)
 
-                factors.solve(walk, size.nodes, values)
-
-            most = jnp.where(
+            loop.evaluate, loop.settled = True, self._is_eliminated_chain & (stage != _ERRORS)
+            more = jnp.where(
                 now.eliminating, budgets.PASSES_A_POLICY, now.passes + budgets.FIRST_PASSES
             )
-            last, loop.settled = now.passes + most, False
+            last = now.passes + more
 
-            @repeat_while(lambda: ~loop.settled & (now.passes < last) & self._may_go_on())
+            @repeat_while(lambda: may_go_on() & (now.passes < last))
             def _() -> None:
-                loop.settled = one_pass()
                 now.passes += 1
 
-            loop.settled &= now.factorised | ~now.eliminating
+                @when(stage == _VALUES)
+                def _() -> None:
+                    loop.settled = self._improve()
 
-        self.ledger.fail(~loop.settled)
+                @when(stage == _ERRORS)
+                def _() -> None:
+                    loop.settled = self._lift()
 
-    def _improve(self, caution: Scalar) -> Flag:
-        block, now, values, zero = self.block, self._now, self.values, self.ledger.zero
+        now.failed |= ~loop.settled
+
+    def _improve(self) -> Flag:
+        """A Gauss-Seidel pass. Returns whether the values are as good as is wanted."""
+        block, now, x, zero = self.block, self._now, self._x, self.ledger.zero
         seen = Variables(switched=False, moved=False)
-        # The values of a chain are left as elimination found them, for `_bound_chain`.
-        untouched = now.factorised & (block.size.pairs == block.size.nodes)
+        caution = jnp.where(now.eliminating, 0, now.caution)
 
         @self._each_node
         def _(node: Integer) -> None:
-            current, before = block.policy[node], values[node]
+            current = self._policy[node]
             best = Variables(value=-self.ledger.infinity, pair=current, size=zero, held=zero)
 
             @block.each_pair(node)
             def _(pair: Integer) -> None:
-                ahead, size = block.expect(pair, values)
+                ahead, size = block.expect(pair, x)
                 value = block.gain[pair] + ahead
-                wins = value > best.value
-                best.pair, best.size = (
-                    jnp.where(wins, pair, best.pair),
-                    jnp.where(wins, size, best.size),
-                )
+                best.pair = jnp.where(value > best.value, pair, best.pair)
+                best.size = jnp.where(value > best.value, size, best.size)
                 best.value = greater(value, best.value)
                 best.held = jnp.where(pair == current, value, best.held)
 
             size = best.size + block.magnitude[best.pair]
             noise = self.ledger.rounding * size
-            switches = best.value > best.held + noise
-            block.policy[node] = jnp.where(switches, best.pair, current)
-            values[node] = jnp.where(untouched, before, best.value)
+            switches, change = best.value > best.held + noise, jnp.abs(best.value - x[node])
+            self._policy[node], x[node] = jnp.where(switches, best.pair, current), best.value
             now.largest = greater(now.largest, jnp.abs(best.value))
             seen.switched |= switches
-            seen.moved |= jnp.abs(best.value - before) > greater(
-                noise, caution * self._allowed(size)
-            )
+            seen.moved |= change > greater(noise, caution * self._allowed(size))
 
-        self.ledger.fail(~(now.largest < jnp.inf))
+        now.failed |= ~(now.largest < jnp.inf)
         now.factorised &= ~seen.switched
-        return jnp.where(now.eliminating, ~seen.switched, ~seen.moved)
+        return now.factorised | ~seen.moved
 
-    def _excess(self) -> Scalar:
-        """The most that any error is, as a multiple of what is allowed."""
-        worst = Variables(ratio=self.ledger.zero)
-
-        @self._each_node
-        def _(node: Integer) -> None:
-            ratio = self.errors[node] / self._allowed(jnp.abs(self.values[node]))
-            worst.ratio = greater(ratio, worst.ratio)
-
-        return worst.ratio
-
-    def _bound_chain(self) -> Scalar:
-        """Without a choice, each rounding of the elimination changes a value by at most twice its
-        own share of what the value would be with every reward positive. Returns the `_excess`."""
-        block, ledger, factors = self.block, self.ledger, self._factors
-        roundings = factors.outcome.roundings
-        share = 2.1 * (block.size.nodes * ledger.rounding + roundings * ledger.roundoff)
-        holds = self._now.factorised & (block.size.pairs == block.size.nodes) & (share < 0.01)
-        lost = ledger.underflow * roundings * (1 + self._now.largest)
+    def _keep_values(self) -> None:
+        now = self._now
 
         @self._each_node
         def _(node: Integer) -> None:
-            self.errors[node] = jnp.where(holds, share * block.magnitude[node] + lost, jnp.inf)
+            self.values[node], self.errors[node] = self._x[node], jnp.inf
+            now.largest = greater(now.largest, jnp.abs(self._x[node]))
 
-        excess = Variables(ratio=ledger.infinity)
+        self.ledger.fail(now.failed | ~(now.largest < jnp.inf))
+        now.stage = jnp.where(
+            self._is_eliminated_chain & (self._drift < 0.01), _CHAIN_ERRORS, _ERRORS
+        )
 
-        @when(holds)
-        def _() -> None:
-            factors.solve(Following(block, block.policy), block.size.nodes, self.errors)
-            excess.ratio = self._excess()
-
-        return excess.ratio
-
-    def _bound_by_residuals(self) -> Scalar:
-        """Find errors `w` such that no pair improves on `values + w`, and the policy improves on
-        `values - w`. They are the best values of a model whose rewards are the residuals, with some
-        room to spare. Returns the `_excess`."""
-        block, roughness = self.block, self._measure_residuals()
+    def _keep_errors(self) -> None:
+        """Keep the better of the bounds so far, and go on to another stage if it is too wide."""
+        ledger, now, worst = self.ledger, self._now, Variables(excess=self.ledger.zero)
 
         @self._each_node
         def _(node: Integer) -> None:
-            size = self._room[node]
-            self._room[node] = self.ledger.rounding * size + roughness * self._allowed(size)
-            self._bound[node], self._neediest[node] = 0, block.policy[node]
+            found = jnp.where(now.failed, jnp.inf, self._x[node])
+            self.errors[node] = error = lesser(found, self.errors[node])
+            self._x[node], self._policy[node] = self.values[node], self.block.policy[node]
+            worst.excess = greater(error / self._allowed(jnp.abs(self.values[node])), worst.excess)
 
-        def pay(node: Integer, pair: Integer) -> Scalar:
-            return self._need[pair] + self._room[node]
+        after_chain = now.stage == _CHAIN_ERRORS
+        at_floor = now.eliminating | now.failed | (now.caution * now.share < ledger.roundoff)
+        again = jnp.where(after_chain, _ERRORS, jnp.where(at_floor, _DONE, _VALUES))
+        now.stage = jnp.where(worst.excess <= 1, _DONE, again)
+        now.caution /= jnp.where(after_chain, 1, 4 * worst.excess)
+        now.factorised &= after_chain
+        ledger.fail((now.stage == _DONE) & ~(worst.excess < jnp.inf))
 
-        # A chain keeps the bound that it has, if it mixes too slowly for this one.
-        has_other = self.errors[0] < jnp.inf
-        status = self.ledger.outcome.status
-        self._iterate(self._neediest, self._bound, pay, self._lift)
-        proved = self.ledger.outcome.status == 0
-        self.ledger.outcome.status = jnp.where(has_other, status, self.ledger.outcome.status)
-        self._now.factorised = False
-
-        @each(0, jnp.where(proved, block.size.nodes, 0))
-        def _(node: Integer) -> None:
-            self.errors[node] = lesser(self._bound[node], self.errors[node])
-
-        return self._excess()
-
-    def _measure_residuals(self) -> Scalar:
-        """Fill in what each pair needs, leave each node's size in `_room`, and make the first of
-        its tied pairs its policy. Returns the largest residual, as a share of what is allowed."""
+    def _set_needs(self) -> None:
+        """Errors `w` are true if no pair improves on `values + w`, and the policy improves on
+        `values - w`. So each pair needs its residual and rounding, beyond its successors' errors.
+        The policy becomes each node's first pair that ties with the best."""
         block, ledger, now = self.block, self.ledger, self._now
         worst = Variables(residual=ledger.zero)
 
@@ -251,18 +237,12 @@ class BlockSolver:
             @block.each_pair(node)
             def _(pair: Integer) -> None:
                 ahead, size = block.expect(pair, self.values)
-                lead, size = (
-                    block.gain[pair] + ahead - self.values[node],
-                    size + block.magnitude[pair],
-                )
-                self._noise[pair] = noise = ledger.rounding * size + 4 * ledger.roundoff * jnp.abs(
-                    lead
-                )
-                self._need[pair] = lead + noise
-                best.size, best.lead = (
-                    jnp.where(lead > best.lead, size, best.size),
-                    greater(lead, best.lead),
-                )
+                lead = block.gain[pair] + ahead - self.values[node]
+                size += block.magnitude[pair]
+                noise = ledger.rounding * size + 4 * ledger.roundoff * jnp.abs(lead)
+                self._need[pair], self._noise[pair] = lead + noise, noise
+                best.size = jnp.where(lead > best.lead, size, best.size)
+                best.lead = greater(lead, best.lead)
 
             tied = best.lead - jnp.abs(best.lead) - ledger.rounding * best.size
 
@@ -272,20 +252,25 @@ class BlockSolver:
 
             need = self._need[best.first]
             self._need[best.first] = greater(need, 2 * self._noise[best.first] - need)
-            now.factorised &= block.policy[node] == best.first
-            block.policy[node], self._room[node] = best.first, best.size
+            now.factorised &= self._policy[node] == best.first
+            block.policy[node] = self._policy[node] = best.first
+            self._room[node], self._x[node] = best.size, 0
             unexplained = jnp.abs(best.lead) - ledger.rounding * best.size
             worst.residual = greater(unexplained / self._allowed(best.size), worst.residual)
 
-        return worst.residual
+        @self._each_node
+        def _(node: Integer) -> None:
+            size = self._room[node]
+            self._room[node] = ledger.rounding * size + worst.residual * self._allowed(size)
 
     def _lift(self) -> Flag:
         """Raise each error that is too small. A pass that raises none is the proof."""
-        block, ledger, seen = (
-            self.block,
-            self.ledger,
-            Variables(raised=False, switched=False, most=self.ledger.zero),
-        )
+        block, ledger, now, x = self.block, self.ledger, self._now, self._x
+        seen = Variables(raised=False, widest=ledger.zero)
+
+        @self._each_node
+        def _(node: Integer) -> None:
+            seen.widest = greater(jnp.abs(x[node]), seen.widest)
 
         @self._each_node
         def _(node: Integer) -> None:
@@ -293,22 +278,22 @@ class BlockSolver:
 
             @block.each_pair(node)
             def _(pair: Integer) -> None:
-                ahead, size = block.expect(pair, self._bound)
-                need = self._need[pair] + (ahead + ledger.rounding * size)
-                most.pair, most.need = (
-                    jnp.where(need > most.need, pair, most.pair),
-                    greater(need, most.need),
-                )
+                # A pair that falls short by more than any error cannot matter.
+                @when(self._need[pair] > -2 * seen.widest)
+                def _() -> None:
+                    ahead, size = block.expect(pair, x)
+                    need = self._need[pair] + (ahead + ledger.rounding * size)
+                    most.pair = jnp.where(need > most.need, pair, most.pair)
+                    most.need = greater(need, most.need)
 
-            @when(~(most.need < self._bound[node]))
+            @when(~(most.need < x[node]))
             def _() -> None:
-                seen.raised, seen.switched = (
+                seen.raised, now.factorised = (
                     True,
-                    seen.switched | (most.pair != self._neediest[node]),
+                    now.factorised & (most.pair == self._policy[node]),
                 )
-                self._bound[node], self._neediest[node] = most.need + self._room[node], most.pair
+                x[node], self._policy[node] = most.need + self._room[node], most.pair
                 # Past this, the rounding of an error outgrows its room.
-                ledger.fail(~(most.need * ledger.rounding < self._room[node]))
+                now.failed |= ~(most.need * ledger.rounding < self._room[node])
 
-        self._now.factorised &= ~seen.switched
         return ~seen.raised

@@ -42,7 +42,9 @@ class Components:
         """The place at which the node's component starts."""
         return self._mark[node] - self._finished
 
-    def find(self, graph: Graph, size: Index, matters: Callable[[Integer], Flag] | None = None) -> Integer:
+    def find(
+        self, graph: Graph, size: Index, matters: Callable[[Integer], Flag] | None = None
+    ) -> Integer:
         """Leave out the components that reach no node which `matters`. Returns how many are listed."""
         mark, order, path = self._mark, self.order, self._path
         # Nodes that have left the path, but whose component is still open, wait at the far end
@@ -115,6 +117,24 @@ class Components:
         def _(node: Integer) -> None:
             mark[node] = 0
 
+        def place_at_once(node: Integer) -> Flag:
+            """A short cut for a node whose successors are all finished. Returns whether they are."""
+            seen = Variables(least=_LEFT_OUT)
+
+            @each(*graph.edges(node))
+            def _(edge: Integer) -> None:
+                target = graph.target(node, edge)
+                seen.least = lesser(seen.least, jnp.where(target == node, _LEFT_OUT, mark[target]))
+
+            ready, kept = (
+                seen.least > 0,
+                (seen.least != _LEFT_OUT) | (matters is None or matters(node)),
+            )
+            order[at.placed], self.stop[at.placed] = node, at.placed + 1
+            mark[node] = jnp.where(kept, at.placed + self._finished, _LEFT_OUT)
+            at.placed += ready & kept
+            return ready
+
         # Successors tend to have higher numbers, so from the last node down the path stays short.
         @each(0, size)
         def _(count: Integer) -> None:
@@ -122,8 +142,10 @@ class Components:
 
             @when(mark[root] == 0)
             def _() -> None:
-                at.depth = 0
-                enter(root)
-                repeat_while(lambda: at.depth >= 0)(advance)
+                @when(~place_at_once(root))
+                def _() -> None:
+                    at.depth = 0
+                    enter(root)
+                    repeat_while(lambda: at.depth >= 0)(advance)
 
         return at.placed

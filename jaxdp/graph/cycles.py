@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 
-from jaxdp.backend.sequential import Cells, Variables, each, greater, when
+from jaxdp.backend.sequential import Cells, Variables, each, lesser, when
 from jaxdp.backend.shapes import Integer, Scalar
 from jaxdp.backend.storage import factor_room
 from jaxdp.graph.block import Block
@@ -38,14 +38,20 @@ class Cycles:
         def _(i: Integer) -> None:
             number[member(i)] = i + 1
 
-        survey = Survey(ledger)
-        self._interior.load(size, member, number, survey.note)
-        self._settle_by_graph(size, member, survey)
+        survey, is_chain = Survey(ledger), ledger.listing.shape[1] == 1
+        if is_chain:
+            self._build_chain(size, member, survey)
+        else:
+            self._interior.load(size, member, number, survey.note)
+            self._settle_by_graph(size, member, survey)
 
         @when((self._count.open > 0) & (ledger.outcome.status == 0))
         def _() -> None:
-            self._build_block(member)
+            if not is_chain:
+                self._build_block(member)
             self._solver.solve(share)
+            if not is_chain:
+                self._route()
             self._read_block(size, member)
 
         @each(0, jnp.where(survey.has_errors, size, 0))
@@ -58,25 +64,62 @@ class Cycles:
         self.ledger.record(state, value, self.ledger.zero, action)
         self._number[state] = 0
 
+    def _build_chain(
+        self, size: Integer, member: Callable[[Integer], Integer], survey: Survey
+    ) -> None:
+        """With one action, the states all reach the same exits, so no search is needed."""
+        ledger, block, exits = (
+            self.ledger,
+            self._solver.block,
+            Variables(least=self.ledger.infinity, pays=False),
+        )
+        block.clear()
+
+        @each(0, size)
+        def _(i: Integer) -> None:
+            block.add_node()
+            ahead = block.add_pair(member(i), jnp.int32(0), i, jnp.array(True), self._number)
+            exits.least, exits.pays = (
+                lesser(exits.least, ahead.least),
+                exits.pays | (ahead.reward != 0),
+            )
+            when(~ahead.is_doomed)(lambda: survey.note(ahead))
+
+        closed, must_end = exits.least == jnp.inf, ledger.problem.must_end
+        ledger.fail(closed & survey.gains & (not must_end))
+        level = jnp.where(closed, jnp.where(exits.pays | must_end, -jnp.inf, 0), exits.least)
+        equal = ~exits.pays & (exits.least == survey.best_exit) & (ledger.cancelled == 0)
+        settled = closed | equal | (level == -jnp.inf)
+        each(0, jnp.where(settled, size, 0))(lambda i: self._close(member(i), level, jnp.int32(0)))
+        self._count.open = jnp.where(settled, 0, size)
+
     def _settle_by_graph(
         self, size: Integer, member: Callable[[Integer], Integer], survey: Survey
     ) -> None:
         """Close the states that surely get the best exit for nothing, such as those with a chance
         of 1; and then those that cannot surely end. The others are listed in `_open`."""
         ledger, interior, count = self.ledger, self._interior, self._count
-        may_rest = interior.can_stay & (not ledger.problem.must_end)
-        best = jnp.where(may_rest, greater(survey.best_exit, 0), survey.best_exit)
-        attainable = (survey.best_free_exit == best) | (may_rest & (best == 0))
-        has_best = ~survey.gains & (best > -jnp.inf) & attainable & (ledger.cancelled == 0)
         count.open = count.size = size
 
-        @each(jnp.where(has_best, 0, 1), 2)
+        @each(0, 2)
         def _(search: Integer) -> None:
-            @when(count.open > 0)
+            for_best = search == 0
+            # Resting is worth 0, so it has no part in a search for more than that.
+            may_rest = (
+                (count.open > 0)
+                & (~for_best | (survey.best_exit <= 0))
+                & (not ledger.problem.must_end)
+            )
+            when(may_rest & interior.can_stay)(interior.find_staying)
+            may_rest &= interior.can_stay
+            best = jnp.where(may_rest, 0, survey.best_exit)
+            attainable = may_rest | ((survey.best_free_exit == best) & (best > -jnp.inf))
+            has_best = attainable & ~survey.gains & (ledger.cancelled == 0)
+
+            @when((count.open > 0) & (has_best | ~for_best))
             def _() -> None:
-                for_best = search == 0
                 level = jnp.where(for_best, best, -jnp.inf)
-                finished = interior.find_sure(level, may_rest & (level <= 0))
+                finished = interior.find_sure(level, may_rest)
                 ledger.fail(~finished & ~for_best)
 
                 @each(0, jnp.where(finished, size, 0))
@@ -85,9 +128,7 @@ class Cycles:
 
                     @when((pair >= 0) == for_best)
                     def _() -> None:
-                        action = jnp.where(
-                            for_best, interior.action[pair], ledger.policy[state]
-                        )
+                        action = jnp.where(for_best, interior.action[pair], ledger.policy[state])
                         self._close(state, level, action)
                         count.open -= 1
                         # A loop's gains might make up for its costs.
@@ -147,13 +188,11 @@ class Cycles:
 
             each_in_node(first, add_pairs)
 
-    def _read_block(self, size: Integer, member: Callable[[Integer], Integer]) -> None:
+    def _route(self) -> None:
         """In an end component, the other states make their way to the one whose pair was chosen."""
         interior, solver = self._interior, self._solver
 
-        @each(0, size)
-        def _(i: Integer) -> None:
-            interior.via[i] = -1
+        interior.forget_routes()
 
         @each(0, solver.block.size.nodes)
         def _(node: Integer) -> None:
@@ -162,6 +201,9 @@ class Cycles:
 
         when(interior.can_stay)(lambda: interior.lead_back(interior.staying))
 
+    def _read_block(self, size: Integer, member: Callable[[Integer], Integer]) -> None:
+        interior, solver, is_chain = self._interior, self._solver, self.ledger.listing.shape[1] == 1
+
         @each(0, size)
         def _(i: Integer) -> None:
             state = member(i)
@@ -169,5 +211,5 @@ class Cycles:
 
             @when(node >= 0)
             def _() -> None:
-                action = interior.action[interior.via[i]]
+                action = jnp.int32(0) if is_chain else interior.action[interior.via[i]]
                 self.ledger.record(state, solver.values[node], solver.errors[node], action)

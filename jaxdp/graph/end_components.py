@@ -31,7 +31,10 @@ def find_end_components(table: Table) -> EndComponents:
         jnp.where(table.allowed, jnp.zeros_like(table.rewards), -jnp.inf),
         jnp.zeros((), table.rewards.dtype),
     )
-    ledger = Ledger(Problem(listing, free, None, zero, None, must_end=False, exact_rewards=True), listing.actions * 0)
+    ledger = Ledger(
+        Problem(listing, free, None, zero, None, must_end=False, exact_rewards=True),
+        listing.actions * 0,
+    )
     interior = Interior(ledger, Capacity(size + 1, size * actions + 1, listing.size + 1))
     components, outcome = Components(size), Variables(complete=False)
     number, home = Cells(jnp.arange(1, size + 1, dtype=jnp.int32)), Cells.zeros(size)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxdp.backend import budgets
-from jaxdp.backend.sequential import Cells, Variables, each, repeat_while, when
+from jaxdp.backend.sequential import Cells, Variables, each, greater, repeat_while, when
 from jaxdp.backend.shapes import Flag, Integer, Scalar
 from jaxdp.graph.components import Components
 from jaxdp.graph.ledger import Ledger, Outlook
@@ -32,10 +32,10 @@ class Interior:
         self._ledger, self._size = ledger, Variables(states=0, pairs=0, queued=0, staying=0)
         self.first_pair, self._first_edge = Cells.zeros(states + 1), Cells.zeros(pairs + 1)
         self.owner, self.action = Cells.zeros(pairs), Cells.zeros(pairs)
-        #: For each pair: whether it may leave the component; and, unless it pays, the least value
-        #: that it may leave for.
+        #: For each pair: whether it may leave the component; and the least value that it may
+        #: leave for, which is -inf if it pays, and NaN if it may lead to a value of -inf.
         self._exits, self._floor = Cells.zeros(pairs, bool), Cells.zeros(pairs, ledger.dtype)
-        #: The pairs by which one can stay for ever and pay nothing; and those that a search may use.
+        #: The pairs that stay in the component and pay nothing; and those that a search may use.
         self.staying, self._usable = Cells.zeros(pairs, bool), Cells.zeros(pairs, bool)
         #: The edges into each state form a linked list, which -1 ends.
         self._to, self._pair, self._next = (Cells.zeros(entries) for _ in range(3))
@@ -67,9 +67,15 @@ class Interior:
     def _has_edges(self, pair: Integer) -> Flag:
         return self._first_edge[pair + 1] > self._first_edge[pair]
 
-    def load(self, size: Integer, member: Callable[[Integer], Integer], number: Cells, note: Callable[[Outlook], None]) -> None:
+    def load(
+        self,
+        size: Integer,
+        member: Callable[[Integer], Integer],
+        number: Cells,
+        note: Callable[[Outlook], None],
+    ) -> None:
         """`member(i)` is the model's state that has number `i`, and `number` holds `i + 1` for it.
-        Pairs that may lead to a value of -inf are left out. `note` is shown each that may leave or pay."""
+        `note` is shown each pair that may leave or pay, unless it may lead to a value of -inf."""
         ledger, count, edges = self._ledger, self._size, Variables(count=0)
         count.states, count.pairs, count.staying = size, 0, 0
 
@@ -81,33 +87,33 @@ class Interior:
         def _(node: Integer) -> None:
             state, self.first_pair[node] = member(node), count.pairs
 
-            def add_edge(successor: Integer, _: Scalar) -> None:
-                self._to[edges.count] = number[successor] - 1
-                edges.count += successor != state
+            def add_edge(successor: Integer, chance: Scalar) -> None:
+                edge, to = edges.count, greater(number[successor] - 1, 0)
+                counts, before = (chance > 0) & (to != node), self._arrival[to]
+                self._to[edge], self._pair[edge], self._next[edge] = to, count.pairs, before
+                self._arrival[to], edges.count = jnp.where(counts, edge, before), edge + counts
 
             @ledger.each_action(state)
             def _(action: Integer) -> None:
-                pair, first = count.pairs, edges.count
+                pair = count.pairs
+                self.owner[pair], self.action[pair], self._first_edge[pair] = (
+                    node,
+                    action,
+                    edges.count,
+                )
                 ahead = ledger.outlook(state, action, lambda to: number[to] > 0, add_edge)
-                edges.count = jnp.where(ahead.is_doomed, first, edges.count)
-                self.owner[pair], self.action[pair], self._first_edge[pair] = node, action, first
-                when(~ahead.is_doomed & ((ahead.leaving > 0) | (ahead.reward != 0)))(lambda: note(ahead))
-                self._exits[pair] = ahead.leaving > 0
-                self._floor[pair] = jnp.where(ahead.reward == 0, ahead.least, -jnp.inf)
                 self.staying[pair] = stays = (ahead.reward == 0) & (ahead.leaving == 0)
-                count.pairs, count.staying = pair + ~ahead.is_doomed, count.staying + stays
-
-                @each(first, edges.count)
-                def _(edge: Integer) -> None:
-                    to = self._to[edge]
-                    self._pair[edge], self._next[edge] = pair, self._arrival[to]
-                    self._arrival[to] = edge
+                when(~stays & ~ahead.is_doomed)(lambda: note(ahead))
+                floor = jnp.where(ahead.reward == 0, ahead.least, -jnp.inf)
+                self._floor[pair] = jnp.where(ahead.is_doomed, jnp.nan, floor)
+                self._exits[pair] = ahead.leaving > 0
+                count.pairs, count.staying = pair + 1, count.staying + stays
 
         self.first_pair[size], self._first_edge[count.pairs] = count.pairs, edges.count
 
-        @when(self.can_stay)
-        def _() -> None:
-            count.staying = self._prune(self.staying)
+    def find_staying(self) -> None:
+        """Narrow `staying`, from the pairs that stay for one step, to those that can go on so."""
+        self._size.staying = self._prune(self.staying)
 
     def _enqueue(self, node: Integer, condition: Flag) -> None:
         self.queue[self._size.queued] = node  # One past the end, if it is not counted.
@@ -150,6 +156,11 @@ class Interior:
         self._spread(pairs, drop)
         return self._size.states - self._size.queued
 
+    def forget_routes(self) -> None:
+        @each(0, self._size.states)
+        def _(node: Integer) -> None:
+            self.via[node] = -1
+
     def lead_back(self, pairs: Cells) -> None:
         """Extend `via` to the states that these pairs may take to one that has it."""
         self._size.queued = 0
@@ -179,16 +190,13 @@ class Interior:
 
         @repeat_while(lambda: ~search.stable & (search.rounds < budgets.MOST_PEELINGS))
         def _() -> None:
-            @each(0, size)
-            def _(node: Integer) -> None:
-                first = Variables(pair=-1)
+            self.forget_routes()
 
-                @self.each_pair(node)
-                def _(pair: Integer) -> None:
-                    fits = (first.pair < 0) & usable[pair] & finishes(pair)
-                    first.pair = jnp.where(fits, pair, first.pair)
-
-                self.via[node] = first.pair
+            @each(0, self._size.pairs)
+            def _(pair: Integer) -> None:
+                node = self.owner[pair]
+                first = (self.via[node] < 0) & usable[pair] & finishes(pair)
+                self.via[node] = jnp.where(first, pair, self.via[node])
 
             self.lead_back(usable)
             search.rounds, search.stable = search.rounds + 1, self.found == search.hopeful
@@ -217,7 +225,7 @@ class Interior:
 
         @repeat_while(lambda: ~search.stable & (search.rounds < budgets.MOST_PEELINGS))
         def _() -> None:
-            self._size.staying = self._prune(self.staying)
+            self.find_staying()
             search.rounds, search.stable = search.rounds + 1, True
 
             @when(self.can_stay)

@@ -70,7 +70,7 @@ class Ledger:
         self.roundoff = unit_roundoff(self.dtype)
         #: Bounds the relative error of a sum over a row, divided by another such sum. Each has
         #: the roundings of its own terms, and those of the probabilities and their normalisation.
-        self.rounding = (4 * problem.terms + 14) * self.roundoff
+        self.rounding = (4 * problem.terms + 16) * self.roundoff
         #: Bounds what underflow takes from such a sum.
         self.underflow = (2 * problem.terms + 4) * jnp.finfo(self.dtype).tiny
 
@@ -78,7 +78,9 @@ class Ledger:
         terminal, worth = self.listing.actions == 0, pick(problem.rewards, first_actions)
         rounded = 2 * self.roundoff * jnp.abs(worth) + self.underflow
         self.values = Cells(jnp.where(terminal, worth, -jnp.inf if problem.must_end else 0))
-        self.errors = Cells(jnp.where(terminal & (worth != 0) & (not problem.exact_rewards), rounded, 0))
+        self.errors = Cells(
+            jnp.where(terminal & (worth != 0) & (not problem.exact_rewards), rounded, 0)
+        )
         self.policy = Cells(first_actions)
 
     def record(self, state: Integer, value: Scalar, error: Scalar, action: Integer) -> None:
@@ -114,7 +116,8 @@ class Ledger:
         is_inside: Callable[[Integer], Flag],
         visit_inside: Visit | None = None,
     ) -> Outlook:
-        """For the set of states that `is_inside` tells. `visit_inside` gets the other transitions."""
+        """For the set of states that `is_inside` tells. `visit_inside` is shown every transition,
+        with a chance of 0 unless it stays in that set."""
         reward, zero, can_end = (
             self.reward(state, action),
             self.zero,
@@ -142,24 +145,28 @@ class Ledger:
             ends = can_end and successor == END
             inside = is_inside(successor) & jnp.logical_not(ends)
             if visit_inside is not None:
-                when((chance > 0) & inside)(lambda: visit_inside(successor, chance))
-
-            @when((chance > 0) & ~inside)
-            def _() -> None:
-                value = jnp.where(ends, 0, self.values[successor])
-                error = jnp.where(ends, 0, self.errors[successor])
-                sums.leaving += chance
-                sums.total += chance * value
-                sums.magnitude += chance * jnp.abs(value)
-                sums.error += chance * error
-                sums.least, sums.greatest = lesser(sums.least, value), greater(sums.greatest, value)
-                sums.worst_error = greater(sums.worst_error, error)
+                visit_inside(successor, jnp.where(inside, chance, 0))
+            # Selecting costs less than a branch here.
+            leaves = (chance > 0) & ~inside
+            value, error = (
+                jnp.where(leaves & jnp.logical_not(ends), x[successor], 0)
+                for x in (self.values, self.errors)
+            )
+            sums.leaving += jnp.where(leaves, chance, 0)
+            sums.total += chance * value
+            sums.magnitude += chance * jnp.abs(value)
+            sums.error += chance * error
+            sums.least = lesser(sums.least, jnp.where(leaves, value, jnp.inf))
+            sums.greatest = greater(sums.greatest, jnp.where(leaves, value, -jnp.inf))
+            sums.worst_error = greater(sums.worst_error, error)
 
         return Outlook(reward, *(getattr(sums, name) for name in Outlook._fields[1:]))
 
     def solve_alone(self, state: Integer) -> None:
         """Solve a state whose successors, apart from itself, are all solved."""
-        best = Variables(value=-self.infinity, error=self.zero, action=self.policy[state], gains=False)
+        best = Variables(
+            value=-self.infinity, error=self.zero, action=self.policy[state], gains=False
+        )
 
         @self.each_action(state)
         def _(action: Integer) -> None:
@@ -167,34 +174,26 @@ class Ledger:
             loops, free = ahead.leaving == 0, (ahead.reward == 0) & (self.cancelled == 0)
             best.gains |= loops & self.may_gain(ahead.reward)
 
-            def offer(value: Scalar, error: Scalar, noise: Scalar) -> None:
-                # The error must reach up to what any action could be worth.
-                lead = value - best.value
-                wins = lead > noise
-                best.error = jnp.where(
-                    wins, greater(error, best.error - lead), greater(best.error, error + lead)
-                )
-                best.value = jnp.where(wins, value, best.value)
-                best.action = jnp.where(wins, action, best.action)
+            rests = loops & (ahead.reward == 0) & (not self.problem.must_end)
+            offered, scale = (
+                rests | ~(loops | ahead.is_doomed),
+                1 / jnp.where(loops, 1, ahead.leaving),
+            )
+            noise = self.rounding * ahead.magnitude * scale
+            error = noise + (ahead.error * (1 + self.rounding) + self.underflow) * scale
+            # An average of equal values needs no arithmetic, so chances of 0 and 1 stay exact.
+            exact = free & (ahead.least == ahead.greatest)
+            value = jnp.where(exact, ahead.least, ahead.total * scale)
+            error = jnp.where(exact | loops, ahead.worst_error, error)
+            self.fail(offered & ~(jnp.abs(value) < jnp.inf))
 
-            if not self.problem.must_end:
-                when(loops & (ahead.reward == 0))(lambda: offer(self.zero, self.zero, self.zero))
-
-            @when(~loops & ~ahead.is_doomed)
-            def _() -> None:
-                # An average of equal values needs no arithmetic, so chances of 0 and 1 stay exact.
-                exact = free & (ahead.least == ahead.greatest)
-                value, noise = (
-                    ahead.total / ahead.leaving,
-                    self.rounding * ahead.magnitude / ahead.leaving,
-                )
-                error = noise + (ahead.error * (1 + self.rounding) + self.underflow) / ahead.leaving
-                self.fail(~(jnp.abs(value) < jnp.inf))
-                offer(
-                    jnp.where(exact, ahead.least, value),
-                    jnp.where(exact, ahead.worst_error, error),
-                    noise,
-                )
+            # The error must reach up to what any action could be worth.
+            lead = value - best.value
+            wins = offered & (lead > noise)
+            raised = jnp.where(offered, greater(best.error, error + lead), best.error)
+            best.error = jnp.where(wins, greater(error, best.error - lead), raised)
+            best.value = jnp.where(wins, value, best.value)
+            best.action = jnp.where(wins, action, best.action)
 
         self.record(state, best.value, best.error, best.action)
 

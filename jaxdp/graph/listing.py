@@ -1,11 +1,13 @@
 """A stored model's transitions, read one at a time."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jaxtyping import Array, Int
 
 from jaxdp.backend import Record
 from jaxdp.backend.arrays import in_groups, reduce_groups
@@ -23,21 +25,25 @@ END = -1
 Visit: TypeAlias = Callable[[Integer, Policy, Scalar], None]
 
 
-_entries = jax.jit(lambda form: form._entries())
+#: By the structure of a form, which alone decides it.
+_ENTRIES_KEPT: dict[object, Literal["dense", "sparse"] | None] = {}
 
 
-def shapes_of_entries(form: Form) -> Entries | None:
-    return _entries.eval_shape(form)
+def kind_of_entries(form: Form) -> Literal["dense", "sparse"] | None:
+    """How the form stores its entries, if it does."""
+    if (key := jax.tree.structure(form)) not in _ENTRIES_KEPT:
+        entries = jax.eval_shape(lambda form: form._entries(), form)
+        _ENTRIES_KEPT[key] = entries and ("dense" if entries.successors is None else "sparse")
+    return _ENTRIES_KEPT[key]
 
 
 def can_list(pairs: Pairs, *, dense: bool = False) -> bool:
     """Whether the transitions are stored, sparsely unless `dense`, on a device for such reading."""
     if not (isinstance(pairs, Table) and pairs.tuning.sequential):
         return False
-    entries = shapes_of_entries(pairs.form)
-    if entries is None or entries.probabilities.size > MAX_INDEX // 2:
-        return False
-    return dense or entries.successors is not None
+    kind = kind_of_entries(pairs.form)
+    numbered = sum(map(np.size, jax.tree.leaves(pairs.form))) <= MAX_INDEX
+    return (kind == "sparse" or (kind == "dense" and dense)) and numbered
 
 
 class Listing(Record):
@@ -120,3 +126,34 @@ class Listing(Record):
     def target(self, state: Integer, edge: Integer) -> Integer:
         target, chance = self.transition(state, edge)
         return jnp.where((chance > 0) & (target != END), target, state)
+
+
+class Targets(NamedTuple):
+    """The `Graph` of a listing, in a third of the memory. A search waits mostly for that."""
+
+    listing: Listing
+    #: Of the padded rows' entries, and then of the tail's.
+    targets: Int[Array, " entries"]
+
+    @staticmethod
+    def of(listing: Listing) -> "Targets":
+        successors, chances, ends, tail = listing.entries
+        own, slot = (lax.broadcasted_iota(jnp.int32, listing.shape, axis) for axis in (0, 2))
+        counts = chances > 0 if ends is None else (chances > 0) & ~ends
+        targets = jnp.where(counts, slot if successors is None else successors, own).ravel()
+        if tail is not None:
+            beyond = jnp.where(tail.probabilities > 0, tail.successors, tail.states)
+            targets = jnp.concatenate([targets, beyond])
+        return Targets(listing, targets)
+
+    def edges(self, state: Integer) -> tuple[Index, Index]:
+        return self.listing.edges(state)
+
+    def target(self, state: Integer, edge: Integer) -> Integer:
+        (size, actions, width), tail = self.listing.shape, self.listing.entries.tail
+        first = state * actions * width
+        if tail is not None:
+            first = jnp.where(
+                edge < 0, size * actions * width + item(tail.starts, state + 1), first
+            )
+        return item(self.targets, first + edge)

@@ -25,7 +25,7 @@ from jaxdp.graph.components import Components
 from jaxdp.graph.cycles import Cycles
 from jaxdp.graph.interior import Capacity
 from jaxdp.graph.ledger import Ledger, Problem
-from jaxdp.graph.listing import Listing
+from jaxdp.graph.listing import Listing, Targets
 from jaxdp.model import Table
 
 
@@ -58,14 +58,18 @@ class Solved(NamedTuple):
 @functools.partial(sequential, static_argnums=2)
 def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> Structure:
     listing, size, allowed = Listing.of(table), table.shape[0], table.allowed
-    counting = table.ending() > 0 if must_end else (table.rewards != 0) | (cancelled is not None and cancelled > 0)
+    if must_end:
+        counts = table.ending() > 0
+    else:
+        counts = (table.rewards != 0) | (cancelled is not None and cancelled > 0)
     numbers = jnp.arange(table.shape[1], dtype=jnp.int32)[:, None]
-    matters, first = (allowed & counting).any(0), jnp.where(allowed, numbers, len(numbers)).min(0)
-    components, at = Components(size), Variables(size=0, start=0, on_cycles=0, states=0, pairs=0, entries=0)
+    matters, first = (allowed & counts).any(0), jnp.where(allowed, numbers, len(numbers)).min(0)
+    components, graph = Components(size), Targets.of(listing)
+    at = Variables(size=0, start=0, on_cycles=0, states=0, pairs=0, entries=0)
 
     @kernel
     def _() -> None:
-        at.size = components.find(listing, size, lambda state: item(matters, state))
+        at.size = components.find(graph, size, lambda state: item(matters, state))
 
         @repeat_while(lambda: at.start < at.size)
         def _() -> None:
@@ -94,7 +98,13 @@ def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> St
 
     largest = jnp.stack([at.states, at.pairs, at.entries])
     return Structure(
-        listing.actions, first, at.size, components.order.contents, components.stop.contents, at.on_cycles, largest
+        listing.actions,
+        first,
+        at.size,
+        components.order.contents,
+        components.stop.contents,
+        at.on_cycles,
+        largest,
     )
 
 
@@ -103,7 +113,11 @@ def solve_in_order(
     problem: Problem, structure: Structure, aim: Aim, fault: Integer, capacity: Capacity | None
 ) -> Solved:
     """It fails unless `capacity` holds the largest component. None compiles no code for cycles."""
-    ledger, size, at = Ledger(problem, structure.first_actions), problem.listing.shape[0], Variables(start=0)
+    ledger, size, at = (
+        Ledger(problem, structure.first_actions),
+        problem.listing.shape[0],
+        Variables(start=0),
+    )
     ledger.fail((structure.largest > jnp.array(capacity or 0)).any())
     ledger.outcome.status = jnp.where(fault != 0, fault, ledger.outcome.status)
     cycles = capacity and Cycles(ledger, Capacity(*(count + 1 for count in capacity)), aim)

@@ -19,9 +19,17 @@ class Survey:
 
     def note(self, ahead: Outlook) -> None:
         ledger, seen, exits, most = self._ledger, self._seen, self._exits, self._error
-        seen.gains, seen.costs = seen.gains | ledger.may_gain(ahead.reward), seen.costs | (ahead.reward < 0)
-        exits.best, exits.worst = greater(exits.best, ahead.greatest), lesser(exits.worst, ahead.least)
-        exits.free = greater(exits.free, jnp.where((ahead.reward == 0) & (ahead.leaving > 0), ahead.least, -jnp.inf))
+        seen.gains, seen.costs = (
+            seen.gains | ledger.may_gain(ahead.reward),
+            seen.costs | (ahead.reward < 0),
+        )
+        exits.best, exits.worst = (
+            greater(exits.best, ahead.greatest),
+            lesser(exits.worst, ahead.least),
+        )
+        exits.free = greater(
+            exits.free, jnp.where((ahead.reward == 0) & (ahead.leaving > 0), ahead.least, -jnp.inf)
+        )
 
         @when(ahead.worst_error > 0)
         def _() -> None:
@@ -56,4 +64,6 @@ class Survey:
         # Values scale with the rewards and exits only if those all have one sign.
         mixed = (seen.gains | (exits.best > 0)) & (seen.costs | (exits.worst < 0))
         scales = ~mixed & (error.relative < 0.5) & (self._ledger.cancelled == 0)
-        return lesser(jnp.where(scales, error.relative * size + error.negligible, jnp.inf), error.absolute)
+        return lesser(
+            jnp.where(scales, error.relative * size + error.negligible, jnp.inf), error.absolute
+        )

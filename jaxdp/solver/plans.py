@@ -23,7 +23,7 @@ from jaxdp.criteria.ordered import Ordered
 from jaxdp.criteria.total import DiscountedOrTotal, Total
 from jaxdp.graph.interior import Capacity
 from jaxdp.graph.listing import Listing, can_list
-from jaxdp.graph.ordered import find_structure
+from jaxdp.graph.ordered import Structure, find_structure
 from jaxdp.methods import Request
 from jaxdp.model import MDP, Status, flag
 from jaxdp.model.outline import Outline
@@ -95,11 +95,6 @@ def _listing(mdp: MDP) -> Listing:
 _shapes_of_listing = jax.jit(Listing.of)
 
 
-def _is_being_traced(*trees: object) -> bool:
-    # Inside `jit` even a constant is traced.
-    return is_traced((trees, jnp.zeros(())))
-
-
 def for_values(
     mdp: MDP,
     outliner: Outliner,
@@ -133,18 +128,19 @@ def for_values(
         and (insists or _gains_by_order(outliner(), undiscounted))
         and can_list(mdp.pairs, dense=True)
     ):
-        if _is_being_traced(mdp, request):
+        structure = None if is_traced((mdp, request)) else _structure_of(mdp, must_end)
+        if structure is None or is_traced(structure.size):  # Inside `jit` even a constant is.
             ordered = ordered._with(capacity=_enough_for(mdp, outliner()))
             yield Way(OrElse(ordered, general, Status.UNCERTIFIED), as_narrow(mdp))
             return
-        ordered = _fitted(ordered, mdp)
+        ordered = _fitted(ordered, structure)
         yield Way(ordered, mdp, is_final)
         yield Way(general, narrowed(mdp, outliner), is_final)
     else:
         yield Way(general, narrowed(mdp, outliner), is_final)
         if not ((undiscounted or insists) and can_list(mdp.pairs, dense=True)):
             return
-        ordered = _fitted(ordered, mdp)
+        ordered = _fitted(ordered, _structure_of(mdp, must_end))
     yield Way(
         ordered._with(passes=budgets.MAX_STEPS),
         mdp,
@@ -169,9 +165,12 @@ def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
 _find_structure = bounded_jit(find_structure, static_argnums=2)
 
 
-def _fitted(ordered: Ordered, mdp: MDP) -> Ordered:
+def _structure_of(mdp: MDP, must_end: bool) -> Structure:
+    return _find_structure(mdp.pairs, mdp.facts.cancelled, must_end)
+
+
+def _fitted(ordered: Ordered, structure: Structure) -> Ordered:
     """With a concrete model's structure, and little more room than that needs."""
-    structure = _find_structure(mdp.pairs, mdp.facts.cancelled, ordered.must_end)
     counts = structure.largest.tolist()
     # Rounding up lets other goals in the same model share the program.
     capacity = Capacity(
