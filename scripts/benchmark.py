@@ -17,7 +17,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.benchmarks import accelerator, interfaces, research, stored, sweeps  # noqa: E402, F401
+from scripts.benchmarks import accelerator, interfaces, research, stored, structure, sweeps  # noqa: E402, F401
 from scripts.benchmarks.timing import CASES, Row, installed, rows_of  # noqa: E402
 
 
@@ -88,6 +88,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", help=f"names, or their starts: {', '.join(CASES)}")
     parser.add_argument("--no-peers", action="store_true", help="time jaxdp alone")
     parser.add_argument("--mdpax", metavar="PYTHON", help="a Python that has mdpax")
+    parser.add_argument("--qvbs", metavar="FOLDER", help="UMB files, and their index.json")
     parser.add_argument("--tests", action="store_true", help="run the tests first, in this Python")
     parser.add_argument("--targets", action="store_true", help="judge each row by its target")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
@@ -112,7 +113,7 @@ def main() -> int:
     slowing = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     environment: dict[str, Any] = {k: v for k, v in os.environ.items() if k not in slowing}
     environment |= {"BENCHMARK_PEERS": "" if options.no_peers else "1"}
-    environment |= {"BENCHMARK_MDPAX": options.mdpax or ""}
+    environment |= {"BENCHMARK_MDPAX": options.mdpax or "", "BENCHMARK_QVBS": options.qvbs or ""}
     print(machine(device))
     columns = ["Work", "Build", "Cold", "Warm", "Peak", "Against", "Ratio"]
     print(header(*columns, *(["Target"] if options.targets else [])))

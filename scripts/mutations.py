@@ -1,5 +1,9 @@
-"""Show that the tests can fail: break one thing at a time in a copy, and see it caught."""
+"""Show that the tests can fail: break one thing at a time in a copy, and see it caught.
 
+Arguments name the mutations to run; by default all.
+"""
+
+import shlex
 import shutil
 import subprocess
 import sys
@@ -39,6 +43,62 @@ MUTATIONS = [
         "tests/test_promise.py",
     ),
     (
+        "the errors of a state on no cycle",
+        "graph/ledger.py",
+        "(4 * problem.terms + 16)",
+        "(4 * problem.terms + 16) / 100",
+        "tests/test_promise.py -k ordered",
+    ),
+    (
+        "the errors of a component",
+        "graph/block_solver.py",
+        "= error = lesser(found,",
+        "= error = lesser(found / 10,",
+        "tests/test_promise.py -k passes",
+    ),
+    (
+        "the drift of elimination",
+        "graph/block_solver.py",
+        "return 2.1 * (self",
+        "return 0.001 * (self",
+        "tests/test_promise.py -k ordered",
+    ),
+    (
+        "the errors taken over from exits",
+        "graph/cycles.py",
+        "error + survey.inherited(",
+        "error + 0 * survey.inherited(",
+        "tests/test_promise.py -k 'ordered or passes'",
+    ),
+    (
+        "end components",
+        "graph/interior.py",
+        "self.staying[pair] &= ~crosses",
+        "search.stable = True",
+        "tests/test_promise.py -k 'ordered or multichain'",
+    ),
+    (
+        "the relative bound",
+        "criteria/relative.py",
+        "side * (rounding * size + underflow)",
+        "side * (underflow - rounding * size)",
+        "tests/test_promise.py -k 'reach and factored'",
+    ),
+    (
+        "dead ends",
+        "bellman/reachability.py",
+        "Doom(~hopeful,",
+        "Doom(hopeful & False,",
+        "tests/test_promise.py -k 'total and sparse'",
+    ),
+    (
+        "the bound on unequal gains",
+        "criteria/multichain.py",
+        "(best.bound + within.error)",
+        "(best.bound + within.error / 1000)",
+        "tests/test_promise.py -k multichain",
+    ),
+    (
         "action elimination",
         "bellman/elimination.py",
         "drift = bellman.greatest_discount * span",
@@ -72,13 +132,15 @@ def is_caught(file: str, old: str, new: str, tests: str) -> bool:
         if source.count(old) != 1:
             raise SystemExit(f"{file} no longer has {old!r} once; update this script")
         path.write_text(source.replace(old, new), "utf-8")
-        command = [sys.executable, "-m", "pytest", "-q", "-x", tests]
+        command = [sys.executable, "-m", "pytest", "-q", "-x", "-m", "", *shlex.split(tests)]
         return subprocess.run(command, cwd=folder, capture_output=True).returncode == 1
 
 
 def main() -> int:
     caught = []
     for name, *mutation in MUTATIONS:
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         caught.append(is_caught(*mutation))
         print(f"{name}: {'caught' if caught[-1] else 'MISSED'}", flush=True)
     return int(not all(caught))

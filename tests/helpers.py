@@ -40,3 +40,10 @@ def thorough_except(usual, cases):
         )
         for case in cases
     ]
+
+
+def deterministic(successors, rewards):
+    """Three states and two actions; the last state is terminal."""
+    successors = np.array([*successors, [2, 2]])[..., None]
+    form = jaxdp.Sparse(successors, np.ones(successors.shape))
+    return jaxdp.MDP(form, np.array([*rewards, [0, 0]], float), 1, terminal=[False, False, True])

@@ -3,6 +3,7 @@
 import pytest
 
 from scripts.awkward.trial import Setting, run
+from tests.helpers import thorough_except
 
 SLICE = {
     "discounted dense default float64": [],
@@ -15,12 +16,24 @@ SLICE = {
     "long_run sparse default float64": [160, 204, 288, 315],
     "long_run factored default float32": [307, 348, 435],
     "soft table modified float64": [2786, 12590, 18684],
+    "must_end sparse ordered float64": [],
+}
+#: Each of these compiles for ten seconds or more.
+THOROUGH = {
+    "reach scipy ordered float64": [],
+    "reach factored default float64": [],
+    "relative sparse ordered float32": [],
+    "relative dense passes float64": [],
+    "must_end recomputed default float64": [],
+    "multichain sparse default float64": [],
+    "long_run sparse narrow float32": [],
+    "average scipy narrow float64": [],
 }
 
 
-@pytest.mark.parametrize("words", SLICE)
+@pytest.mark.parametrize("words", thorough_except(SLICE, SLICE | THOROUGH))
 def test_no_false_certificate_and_no_needless_refusal(words):
     count = 30 if words.startswith("soft") else 150
-    statuses, faults = run(Setting(*words.split()), [*range(count), *SLICE[words]])
+    statuses, faults = run(Setting(*words.split()), [*range(count), *(SLICE | THOROUGH)[words]])
     assert faults == []
     assert statuses["CONVERGED"] > count / 2

@@ -97,6 +97,8 @@ EVALUATION_MARGIN = 16
 TIE_FACTOR = 16
 #: Where rounding keeps the bound above the tolerance, breaking ties may widen it this many times.
 TIE_BOUND_GROWTH = 4
+#: Backups stop tightening the bounds of single states once none falls below this share of itself.
+LEAST_SHRINKING = 1 - 1e-6
 #: An upper bound starts this many times as far above the values as the lower one is below.
 FIRST_LIFT = 2.5
 #: The margin of an upper bound grows by its first size in this many passes, so that a wide region

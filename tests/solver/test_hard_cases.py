@@ -59,6 +59,9 @@ def check(case, form, method):
         listed = np.asarray(jaxdp.optimal_actions(mdp, solution))
         for state, actions in enumerate(case["optimal_actions"]):
             assert terminal[state] or listed[state, actions].all()
+        finite = np.isfinite(best)
+        assert (np.isfinite(found) == finite).all()
+        best, found, earned = best[finite], found[finite], earned[finite]
     assert (np.abs(found - best) <= bound + np.spacing(np.abs(best)) / 2).all()
     assert (best - earned).max() <= 2 * bound + 1e-9 * np.abs(best).max()
 

@@ -9,16 +9,10 @@ import jaxdp
 from jaxdp import MDP, SolveError, Sparse, Status
 from jaxdp.problems import car_rental, grid_4x3
 from tests import oracles
-from tests.helpers import assert_certified
+from tests.helpers import assert_certified, deterministic
 
 
-def deterministic(successors, rewards):
-    """Three states and two actions; the last state is terminal."""
-    successors = np.array([*successors, [2, 2]])[..., None]
-    form = Sparse(successors, np.ones(successors.shape))
-    return MDP(form, np.array([*rewards, [0, 0]], float), 1, terminal=[False, False, True])
-
-
+@pytest.mark.thorough
 def test_a_loop_whose_rewards_cancel_is_not_certified():
     with pytest.raises(SolveError, match="UNCERTIFIED"):
         jaxdp.solve(deterministic([[1, 2], [0, 2]], [[1, 0], [-1, -5]]))
