@@ -19,7 +19,9 @@ INTERNAL = {
     "Iterate": "spending towards",
     "MDP": "check_single follow for_solving",
     "Method": "before_any_policy_ends rescue",
-    "Operators": "chain corrected correction_equation evaluate_exactly inverse maximise shifted start",
+    "Operators": (
+        "chain corrected correction_equation evaluate_exactly inverse maximise shifted start"
+    ),
 }
 
 INTRODUCTION = """\

@@ -88,9 +88,8 @@ class Variables:
 
     def __init__(self, **first: ArrayLike) -> None:
         for name, value in first.items():
-            vars(self)[f"_{name}"] = _Box(
-                jnp.asarray(value, np.int32 if type(value) is int else None)
-            )
+            dtype = np.int32 if type(value) is int else None
+            vars(self)[f"_{name}"] = _Box(jnp.asarray(value, dtype))
 
     def __getattr__(self, name: str) -> Item:
         return vars(self)[f"_{name}"].contents
@@ -177,6 +176,13 @@ def kernel(block: Block) -> None:
     code.finish(set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false"))
 
 
+def _loop(
+    going: Flag, turn: Callable[[Flag, _Contents], tuple[Flag, _Contents]], code: _Traced
+) -> None:
+    end = lax.while_loop(lambda carry: carry[0], lambda carry: turn(*carry), (going, code.start))
+    code.finish(end[1])
+
+
 def when(condition: Condition) -> Callable[[Block], None]:
     """`if condition:`"""
 
@@ -186,10 +192,7 @@ def when(condition: Condition) -> Callable[[Block], None]:
         elif condition is not False:
             code = _Traced(block)
             # Not `lax.cond`, around which XLA copies some arrays.
-            once = lax.while_loop(
-                lambda c: c[0], lambda c: (~c[0], code(c[1])), (condition, code.start)
-            )
-            code.finish(once[1])
+            _loop(condition, lambda due, contents: (~due, code(contents)), code)
 
     return run
 
@@ -198,16 +201,16 @@ def repeat_while(condition: Callable[[], Flag]) -> Callable[[Block], None]:
     """`while condition():`"""
 
     def run(block: Block) -> None:
-        def is_last() -> Flag:
+        def goes_on() -> Flag:
             block()
-            return ~condition()
+            return condition()
 
-        def turn(carry: tuple[Flag, _Contents]) -> tuple[Flag, _Contents]:
-            *contents, last = code(carry[1])
-            return ~last, contents
+        def turn(_: Flag, contents: _Contents) -> tuple[Flag, _Contents]:
+            *contents, going = code(contents)
+            return going, contents
 
-        going, code = condition(), _Traced(is_last)
-        code.finish(lax.while_loop(lambda carry: carry[0], turn, (going, code.start))[1])
+        going, code = condition(), _Traced(goes_on)
+        _loop(going, turn, code)
 
     return run
 

@@ -49,6 +49,8 @@ UNROLLED_ENTRIES = 2
 
 
 def factor_room(states: int, entries: int) -> int:
-    """The numbers that the sparse factors of a chain may hold, at 12 bytes each. XLA clears them all
-    before each use, so more room costs time."""
+    """The numbers that the sparse factors of a chain may hold, at 12 bytes each.
+
+    XLA clears them all before each use, so more room costs time.
+    """
     return min(states * states, 2**15 + min(8 * entries, 2**26))

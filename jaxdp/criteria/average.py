@@ -78,10 +78,8 @@ class _Odoni(StoppingRule):
         d, waited = backup.values - iterate.previous, iterate.progress.steps_since_halving
         is_power_of_two = waited & (waited - 1) == 0
         eager = (waited < budgets.EAGER_MULTICHAIN_TESTS) & (residual.changed == 0)
-        due, ends = (
-            (waited >= 2) & (is_power_of_two | eager),
-            ~jnp.asarray(bellman.never_terminates),
-        )
+        due = (waited >= 2) & (is_power_of_two | eager)
+        ends = ~jnp.asarray(bellman.never_terminates)
 
         def has_closed_part(inside: StateMask, holds_end: Flag, policy: Policy | None) -> Flag:
             if chains.is_narrow(bellman.pairs):

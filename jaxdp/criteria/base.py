@@ -72,11 +72,11 @@ class Criterion(Record, ABC):
 
 
 class OrElse(Criterion):
-    """For a traced model: the `second` way to an answer, if the `first` ends with this status."""
+    """For a traced model: the `second` way to an answer, if the `first` ends in such a status."""
 
     first: Criterion
     second: Criterion
-    status: Status = static()
+    statuses: tuple[Status, ...] = static()
 
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         found = self.first.solve(bellman, method, request).with_errors()
@@ -84,7 +84,7 @@ class OrElse(Criterion):
         def again(_: Answer) -> Answer:
             return self.second.solve(bellman, method, request).with_errors()
 
-        return when(found.status == self.status.value, again, found)
+        return when(jnp.isin(found.status, jnp.array([*map(int, self.statuses)])), again, found)
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         return self.second.results(bellman, answer)

@@ -118,7 +118,7 @@ class Multichain(Criterion):
 
 
 def _stored(bellman: Bellman) -> Bellman:
-    """With its transitions as a table, from the expectation of each state's indicator if need be."""
+    """With stored transitions, from the expectation of each state's indicator if need be."""
     pairs, size = bellman.pairs, bellman.num_states
     if isinstance(pairs, Table) and kind_of_entries(pairs.form):
         return bellman

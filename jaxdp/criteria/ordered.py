@@ -32,6 +32,7 @@ class Ordered(Total):
     exact_rewards: bool = static(default=False)
 
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
+        bellman = self._checked(bellman)
         table, facts, structure = bellman.pairs, bellman.facts, self.structure
         assert isinstance(table, Table)
         listing = Listing.of(table)

@@ -43,8 +43,13 @@ class Total(Criterion):
     #: Whether only the policies that surely end count.
     must_end: bool = static(default=False)
 
+    def _checked(self, bellman: Bellman) -> Bellman:
+        if not self.must_end:
+            return bellman
+        return bellman.with_fault(flag(bellman.greatest_discount != 1, Status.INVALID_DISCOUNT))
+
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
-        nowhere = jnp.zeros(bellman.num_states, bool)
+        bellman, nowhere = self._checked(bellman), jnp.zeros(bellman.num_states, bool)
         resting_actions, resting = jnp.zeros(bellman.num_states, jnp.int32), nowhere
         if not self.must_end:
             resting_actions, resting = free_loops(bellman, bellman.facts.fault == 0)

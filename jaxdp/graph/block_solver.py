@@ -288,10 +288,8 @@ class BlockSolver:
 
             @when(~(most.need < x[node]))
             def _() -> None:
-                seen.raised, now.factorised = (
-                    True,
-                    now.factorised & (most.pair == self._policy[node]),
-                )
+                seen.raised = True
+                now.factorised = now.factorised & (most.pair == self._policy[node])
                 x[node], self._policy[node] = most.need + self._room[node], most.pair
                 # Past this, the rounding of an error outgrows its room.
                 now.failed |= ~(most.need * ledger.rounding < self._room[node])

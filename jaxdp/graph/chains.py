@@ -155,11 +155,9 @@ def _solve(
 ) -> Eliminated:
     (sides, size), zero = b.shape, jnp.zeros((), b.dtype)
     factors = Factors(Components(size), size, factor_room(size, 2 * walk.listing.size), b.dtype)
-    x, solutions, last = (
-        Cells.zeros(size, b.dtype),
-        Cells.zeros(b.size, b.dtype),
-        Variables(sum=zero),
-    )
+    x = Cells.zeros(size, b.dtype)
+    solutions = Cells.zeros(b.size, b.dtype)
+    last = Variables(sum=zero)
 
     def solve(side: Integer) -> None:
         level, last.sum = share * last.sum / size, 0

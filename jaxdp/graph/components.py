@@ -45,7 +45,7 @@ class Components:
     def find(
         self, graph: Graph, size: Index, matters: Callable[[Integer], Flag] | None = None
     ) -> Integer:
-        """Leave out the components that reach no node which `matters`. Returns how many are listed."""
+        """Leave out the components that reach no node which `matters`. Returns the nodes listed."""
         mark, order, path = self._mark, self.order, self._path
         # Nodes that have left the path, but whose component is still open, wait at the far end
         # of `order`.
@@ -118,7 +118,7 @@ class Components:
             mark[node] = 0
 
         def place_at_once(node: Integer) -> Flag:
-            """A short cut for a node whose successors are all finished. Returns whether they are."""
+            """A short cut, if all the node's successors are finished. Returns whether they are."""
             seen = Variables(least=_LEFT_OUT)
 
             @each(*graph.edges(node))
@@ -126,10 +126,8 @@ class Components:
                 target = graph.target(node, edge)
                 seen.least = lesser(seen.least, jnp.where(target == node, _LEFT_OUT, mark[target]))
 
-            ready, kept = (
-                seen.least > 0,
-                (seen.least != _LEFT_OUT) | (matters is None or matters(node)),
-            )
+            ready = seen.least > 0
+            kept = (seen.least != _LEFT_OUT) | (matters is None or matters(node))
             order[at.placed], self.stop[at.placed] = node, at.placed + 1
             mark[node] = jnp.where(kept, at.placed + self._finished, _LEFT_OUT)
             at.placed += ready & kept

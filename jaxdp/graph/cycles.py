@@ -68,21 +68,17 @@ class Cycles:
         self, size: Integer, member: Callable[[Integer], Integer], survey: Survey
     ) -> None:
         """With one action, the states all reach the same exits, so no search is needed."""
-        ledger, block, exits = (
-            self.ledger,
-            self._solver.block,
-            Variables(least=self.ledger.infinity, pays=False),
-        )
+        ledger = self.ledger
+        block = self._solver.block
+        exits = Variables(least=self.ledger.infinity, pays=False)
         block.clear()
 
         @each(0, size)
         def _(i: Integer) -> None:
             block.add_node()
             ahead = block.add_pair(member(i), jnp.int32(0), i, jnp.array(True), self._number)
-            exits.least, exits.pays = (
-                lesser(exits.least, ahead.least),
-                exits.pays | (ahead.reward != 0),
-            )
+            exits.least = lesser(exits.least, ahead.least)
+            exits.pays = exits.pays | (ahead.reward != 0)
             when(~ahead.is_doomed)(lambda: survey.note(ahead))
 
         closed, must_end = exits.least == jnp.inf, ledger.problem.must_end
@@ -159,6 +155,9 @@ class Cycles:
         # Until all are numbered, the new numbers are negative.
         nodes = Variables(count=0)
 
+        def renumber(i: Integer) -> None:
+            number[member(i)] = -nodes.count
+
         @each(0, self._count.found)
         def _(place: Integer) -> None:
             first = self._open[place]
@@ -167,7 +166,7 @@ class Cycles:
             def _() -> None:
                 self._open[nodes.count] = first
                 nodes.count += 1
-                each_in_node(first, lambda i: number.__setitem__(member(i), -nodes.count))
+                each_in_node(first, renumber)
 
         @each(0, self._count.size)
         def _(i: Integer) -> None:

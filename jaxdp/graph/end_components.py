@@ -27,10 +27,8 @@ class EndComponents(NamedTuple):
 def find_end_components(table: Table) -> EndComponents:
     (size, actions), listing = table.shape, Listing.of(table)
     # To the `Interior`, the whole model is one component in which no pair pays.
-    free, zero = (
-        jnp.where(table.allowed, jnp.zeros_like(table.rewards), -jnp.inf),
-        jnp.zeros((), table.rewards.dtype),
-    )
+    free = jnp.where(table.allowed, jnp.zeros_like(table.rewards), -jnp.inf)
+    zero = jnp.zeros((), table.rewards.dtype)
     ledger = Ledger(
         Problem(listing, free, None, zero, None, must_end=False, exact_rewards=True),
         listing.actions * 0,

@@ -96,11 +96,9 @@ class Interior:
             @ledger.each_action(state)
             def _(action: Integer) -> None:
                 pair = count.pairs
-                self.owner[pair], self.action[pair], self._first_edge[pair] = (
-                    node,
-                    action,
-                    edges.count,
-                )
+                self.owner[pair] = node
+                self.action[pair] = action
+                self._first_edge[pair] = edges.count
                 ahead = ledger.outlook(state, action, lambda to: number[to] > 0, add_edge)
                 self.staying[pair] = stays = (ahead.reward == 0) & (ahead.leaving == 0)
                 when(~stays & ~ahead.is_doomed)(lambda: note(ahead))
@@ -134,7 +132,7 @@ class Interior:
                 when(pairs[pair])(lambda: reach(pair, self.owner[pair]))
 
     def _prune(self, pairs: Cells) -> Integer:
-        """Drop the pairs that may lead to a state with none left. Returns how many states have one."""
+        """Drop the pairs that may lead to a state with none left. Count the states with some."""
         self._size.queued = 0
 
         @each(0, self._size.states)

@@ -118,11 +118,9 @@ class Ledger:
     ) -> Outlook:
         """For the set of states that `is_inside` tells. `visit_inside` is shown every transition,
         with a chance of 0 unless it stays in that set."""
-        reward, zero, can_end = (
-            self.reward(state, action),
-            self.zero,
-            self.listing.entries.ends is not None,
-        )
+        reward = self.reward(state, action)
+        zero = self.zero
+        can_end = self.listing.entries.ends is not None
         sums = Variables(
             leaving=zero,
             total=reward,
@@ -175,10 +173,8 @@ class Ledger:
             best.gains |= loops & self.may_gain(ahead.reward)
 
             rests = loops & (ahead.reward == 0) & (not self.problem.must_end)
-            offered, scale = (
-                rests | ~(loops | ahead.is_doomed),
-                1 / jnp.where(loops, 1, ahead.leaving),
-            )
+            offered = rests | ~(loops | ahead.is_doomed)
+            scale = 1 / jnp.where(loops, 1, ahead.leaving)
             noise = self.rounding * ahead.magnitude * scale
             error = noise + (ahead.error * (1 + self.rounding) + self.underflow) * scale
             # An average of equal values needs no arithmetic, so chances of 0 and 1 stay exact.

@@ -87,14 +87,10 @@ def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> St
                     own.pairs += item(listing.actions, state)
                     own.entries += last - first
 
-                at.on_cycles, at.states = (
-                    at.on_cycles + stop - start,
-                    greater(at.states, stop - start),
-                )
-                at.pairs, at.entries = (
-                    greater(at.pairs, own.pairs),
-                    greater(at.entries, own.entries),
-                )
+                at.on_cycles = at.on_cycles + stop - start
+                at.states = greater(at.states, stop - start)
+                at.pairs = greater(at.pairs, own.pairs)
+                at.entries = greater(at.entries, own.entries)
 
     largest = jnp.stack([at.states, at.pairs, at.entries])
     return Structure(
@@ -113,11 +109,9 @@ def solve_in_order(
     problem: Problem, structure: Structure, aim: Aim, fault: Integer, capacity: Capacity | None
 ) -> Solved:
     """It fails unless `capacity` holds the largest component. None compiles no code for cycles."""
-    ledger, size, at = (
-        Ledger(problem, structure.first_actions),
-        problem.listing.shape[0],
-        Variables(start=0),
-    )
+    ledger = Ledger(problem, structure.first_actions)
+    size = problem.listing.shape[0]
+    at = Variables(start=0)
     ledger.fail((structure.largest > jnp.array(capacity or 0)).any())
     ledger.outcome.status = jnp.where(fault != 0, fault, ledger.outcome.status)
     cycles = capacity and Cycles(ledger, Capacity(*(count + 1 for count in capacity)), aim)

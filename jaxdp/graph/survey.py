@@ -19,14 +19,10 @@ class Survey:
 
     def note(self, ahead: Outlook) -> None:
         ledger, seen, exits, most = self._ledger, self._seen, self._exits, self._error
-        seen.gains, seen.costs = (
-            seen.gains | ledger.may_gain(ahead.reward),
-            seen.costs | (ahead.reward < 0),
-        )
-        exits.best, exits.worst = (
-            greater(exits.best, ahead.greatest),
-            lesser(exits.worst, ahead.least),
-        )
+        seen.gains = seen.gains | ledger.may_gain(ahead.reward)
+        seen.costs = seen.costs | (ahead.reward < 0)
+        exits.best = greater(exits.best, ahead.greatest)
+        exits.worst = lesser(exits.worst, ahead.least)
         exits.free = greater(
             exits.free, jnp.where((ahead.reward == 0) & (ahead.leaving > 0), ahead.least, -jnp.inf)
         )

@@ -110,7 +110,8 @@ class _Certifying(Operators):
     def evaluate_exactly(self, last: Iterate) -> Evaluation:
         chain = self.equation._with(pairs=self.equation.pairs.under(last.policy))
         answer = differentiable_answer(chain, self._criterion, PolicyIteration(), Request())
-        certificate = _Certificate(answer.centred, answer.bound, answer.status)
+        status = flag((answer.results.values == -jnp.inf).any(), Status.UNBOUNDED, answer.status)
+        certificate = _Certificate(answer.centred, answer.bound, status)
         return Evaluation(answer.results.values, last._with(carried=certificate))
 
     def improve(self, evaluation: Evaluation) -> Iterate:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdp.backend import bounded_jit, budgets, is_traced
-from jaxdp.backend.shapes import Number
+from jaxdp.backend.shapes import Flag, Number
 from jaxdp.bellman import Risk
 from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Criterion, OrElse
@@ -32,12 +32,14 @@ from jaxdp.model.start import Start
 #: Gives the outline of the user's model, which keeps it.
 Outliner: TypeAlias = Callable[[], Outline | None]
 
+_UNPROVED = Status.UNCERTIFIED, Status.PRECISION
+
 
 class Way(NamedTuple):
     criterion: Criterion
     model: MDP
-    #: Whether a status leaves nothing for a later way to try; None if there is no later way.
-    is_final: Callable[[Status], bool] | None = None
+    #: The statuses after which the next way is tried.
+    fails_with: tuple[Status, ...] = ()
 
 
 def criterion_for_discount(
@@ -66,9 +68,8 @@ def _is_long(mdp: MDP) -> bool:
     if mdp.discount is None or is_traced(mdp.discount):
         return True
     discount = float(mdp.discount)
-    return discount >= budgets.LONG_DISCOUNT and mdp.num_states >= budgets.LONG_WORK * (
-        1 - discount
-    )
+    enough_work = mdp.num_states >= budgets.LONG_WORK * (1 - discount)
+    return discount >= budgets.LONG_DISCOUNT and enough_work
 
 
 def as_narrow(mdp: MDP) -> MDP:
@@ -95,57 +96,52 @@ def _listing(mdp: MDP) -> Listing:
 _shapes_of_listing = jax.jit(Listing.of)
 
 
+def _with_fault(mdp: MDP, condition: Flag, status: Status) -> MDP:
+    fault = jnp.maximum(mdp.facts.fault, flag(condition, status))
+    return mdp._with(facts=mdp.facts._with(fault=fault))
+
+
+def general_alone(mdp: MDP, outliner: Outliner, general: Criterion) -> list[Way]:
+    return [Way(general, narrowed(mdp, outliner))]
+
+
 def for_values(
-    mdp: MDP,
-    outliner: Outliner,
-    general: Criterion,
-    request: Request,
-    plain: bool,
-    exact: bool = False,
+    mdp: MDP, outliner: Outliner, general: Criterion, request: Request, exact: bool = False
 ) -> Iterator[Way]:
-    """`plain` says that the default method may be replaced; `exact`, that no reward was rounded."""
+    """The `general` way, and the solve in order before or after it where that may help.
+
+    `exact` says that no reward was rounded.
+    """
     must_end, undiscounted = getattr(general, "must_end", False), type(general) is Total
-    if must_end and is_traced(mdp.discount):
-        fault = flag(mdp.discount != 1, Status.INVALID_DISCOUNT)
-        mdp = mdp._with(facts=mdp.facts._with(fault=jnp.maximum(mdp.facts.fault, fault)))
-    insists = must_end or request.rtol is not None
-    # Float32 has rounded a discount, which the ordered solve's bound leaves out.
-    possible = plain and (undiscounted or mdp.dtype == jnp.float64)
-    if possible and is_traced(mdp.discount):
-        possible = must_end or not mdp.continuing
-    if not (possible and (undiscounted or insists or _is_long(mdp))):
-        yield Way(general, narrowed(mdp, outliner))
+    # Float32 has rounded a discount, and only `Discounted` refuses a traced one that is 1.
+    fits = undiscounted or (
+        mdp.dtype == jnp.float64 and not (mdp.continuing and is_traced(mdp.discount))
+    )
+    by_state = must_end or request.rtol is not None
+    if not (fits and (undiscounted or by_state or _is_long(mdp))):
+        yield from general_alone(mdp, outliner, general)
         return
+
     ordered = Ordered(must_end=must_end, undiscounted=undiscounted, exact_rewards=exact)
-
-    def is_final(status: Status) -> bool:
-        short = status == Status.PRECISION and request.tol is None
-        return not (short or status == Status.UNCERTIFIED)
-
     large = mdp.num_states > budgets.DIRECT_LIMIT
-    if (
-        large
-        and (insists or _gains_by_order(outliner(), undiscounted))
-        and can_list(mdp.pairs, dense=True)
-    ):
+    goes_first = large and (by_state or _gains_by_order(outliner(), undiscounted))
+    if goes_first and can_list(mdp.pairs, dense=True):
         structure = None if is_traced((mdp, request)) else _structure_of(mdp, must_end)
         if structure is None or is_traced(structure.size):  # Inside `jit` even a constant is.
             ordered = ordered._with(capacity=_enough_for(mdp, outliner()))
-            yield Way(OrElse(ordered, general, Status.UNCERTIFIED), as_narrow(mdp))
+            yield Way(OrElse(ordered, general, _UNPROVED), as_narrow(mdp))
             return
-        ordered = _fitted(ordered, structure)
-        yield Way(ordered, mdp, is_final)
-        yield Way(general, narrowed(mdp, outliner), is_final)
-    else:
-        yield Way(general, narrowed(mdp, outliner), is_final)
-        if not ((undiscounted or insists) and can_list(mdp.pairs, dense=True)):
-            return
-        ordered = _fitted(ordered, _structure_of(mdp, must_end))
+        yield Way(_fitted(ordered, structure), mdp, _UNPROVED)
+
+    # A `tol` that rounding rules out is not worth a long compilation.
     yield Way(
-        ordered._with(passes=budgets.MAX_STEPS),
-        mdp,
-        lambda status: status in (Status.CONVERGED, Status.UNBOUNDED),
+        general,
+        narrowed(mdp, outliner),
+        _UNPROVED if request.tol is None else (Status.UNCERTIFIED,),
     )
+    if (undiscounted or by_state) and can_list(mdp.pairs, dense=True):
+        patient = ordered._with(passes=budgets.MAX_STEPS)
+        yield Way(_fitted(patient, _structure_of(mdp, must_end)), mdp, _UNPROVED)
 
 
 def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
@@ -171,51 +167,47 @@ def _structure_of(mdp: MDP, must_end: bool) -> Structure:
 
 def _fitted(ordered: Ordered, structure: Structure) -> Ordered:
     """With a concrete model's structure, and little more room than that needs."""
+
+    def rounded_up(count: int) -> int:
+        """To a power of the root of 2, so that other goals in the model share the program."""
+        return math.ceil(2 ** (math.ceil(2 * math.log2(max(count, 256))) / 2))
+
     counts = structure.largest.tolist()
-    # Rounding up lets other goals in the same model share the program.
-    capacity = Capacity(
-        *(math.ceil(2 ** (math.ceil(2 * math.log2(max(count, 256))) / 2)) for count in counts)
-    )
-    return ordered._with(structure=structure, capacity=capacity if counts[0] else None)
+    capacity = Capacity(*map(rounded_up, counts)) if counts[0] else None
+    return ordered._with(structure=structure, capacity=capacity)
 
 
 def _enough_for(mdp: MDP, outline: Outline | None, more_actions: int = 0) -> Capacity | None:
     """Room for any component that a traced model may have."""
     listing = _listing(mdp)
-    (size, actions, width), largest = (
-        listing.shape,
-        mdp.num_states if outline is None else outline.cycles.largest,
-    )
-    pairs = largest * (actions + more_actions)
-    return (
-        Capacity(largest, pairs, pairs * width + listing.size - size * actions * width)
-        if largest > 1
-        else None
-    )
+    _, actions, width = listing.shape
+    states = mdp.num_states if outline is None else outline.cycles.largest
+    pairs, in_tail = states * (actions + more_actions), listing.size - math.prod(listing.shape)
+    return Capacity(states, pairs, pairs * width + in_tail) if states > 1 else None
 
 
 def for_gain(
     mdp: MDP, outliner: Outliner, start: Start | None, temperature: Number | None
 ) -> Iterator[Way]:
+    """The solve for one gain; and after it, given a start, the one for unequal gains."""
     mdp = narrowed(mdp, outliner)
     if start is None:
         yield Way(Average(), mdp)
         return
     chances, valid = start.distribution(mdp)
-    fault = jnp.maximum(mdp.facts.fault, flag(~valid, Status.INVALID_ARGUMENT))
-    mdp, one_gain = mdp._with(facts=mdp.facts._with(fault=fault)), Average(spread=True)
+    mdp, one_gain = _with_fault(mdp, ~valid, Status.INVALID_ARGUMENT), Average(spread=True)
     traced, stored = is_traced((mdp, chances)), can_list(mdp.pairs, dense=True)
     most = budgets.MOST_TABULATED_TRACED if traced else budgets.MOST_TABULATED
     if temperature is not None or not (stored or mdp.num_states**2 * mdp.num_actions <= most):
         yield Way(From(one_gain, chances), mdp)
         return
     if not traced:
-        yield Way(From(one_gain, chances), mdp, lambda status: status != Status.MULTICHAIN)
+        yield Way(From(one_gain, chances), mdp, (Status.MULTICHAIN,))
     total: Criterion = Total(must_end=True)
     if stored and mdp.num_states > budgets.DIRECT_LIMIT:
         ordered = Ordered(must_end=True, capacity=_enough_for(mdp, outliner(), 1))
-        total = OrElse(ordered, total, Status.UNCERTIFIED)
-    several = Multichain(total)
-    yield Way(
-        From(OrElse(one_gain, several, Status.MULTICHAIN) if traced else several, chances), mdp
-    )
+        total = OrElse(ordered, total, _UNPROVED)
+    several: Criterion = Multichain(total)
+    if traced:
+        several = OrElse(one_gain, several, (Status.MULTICHAIN,))
+    yield Way(From(several, chances), mdp)

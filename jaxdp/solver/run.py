@@ -27,15 +27,16 @@ def run(
     risk: Risk | None,
     strict: bool,
 ) -> Solution:
-    """Try the plan's ways in turn until one needs no other. If all fail, the best one is reported."""
+    """Try the plan's ways in turn. If all fail, report the failure with the best bound."""
     method, failures = arguments.as_method(method), []
-    for criterion, model, is_final in plan:
+    for criterion, model, fails_with in plan:
         solution = _solve(model, criterion, method, request, temperature, risk, strict)
-        if is_final is None or is_traced(solution.status) or is_final(Status(int(solution.status))):
+        if not fails_with or is_traced(solution.status) or int(solution.status) not in fails_with:
             break
         failures.append(solution)
     else:
-        solution = min(reversed(failures), key=lambda failure: float(failure.error_bound))
+        # The last way repeats the first, if there are three.
+        solution = min(failures[-2:], key=lambda failure: float(failure.error_bound))
     return finished(solution._with(risk=risk), model, strict)
 
 

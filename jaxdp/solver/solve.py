@@ -1,6 +1,7 @@
 """`solve`, `reach`, `solve_average`, `solve_finite` and `evaluate`."""
 
 import functools
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jaxdp.criteria.chance import Chance, goal_of
 from jaxdp.criteria.finite import FiniteHorizon
 from jaxdp.criteria.total import Total
 from jaxdp.methods import Method
+from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.model import MDP
 from jaxdp.model.arguments import as_mask
 from jaxdp.model.policy import Choice
@@ -74,8 +76,12 @@ def solve(
     model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy, rtol)
     risk, temperature = arguments.as_risk(risk), arguments.as_temperature(temperature)
     criterion = plans.criterion_for_discount(model, risk, temperature, must_end)
-    plain = all(x is None for x in (method, risk, temperature, initial_policy))
-    plan = plans.for_values(model, mdp._outline, criterion, request, plain)
+    plan: Iterable[Way]
+    is_default = type(arguments.as_method(method)) is InexactPolicyIteration
+    if is_default and risk is None and temperature is None and initial_policy is None:
+        plan = plans.for_values(model, mdp._outline, criterion, request)
+    else:
+        plan = plans.general_alone(model, mdp._outline, criterion)
     return run(plan, method, request, temperature, risk, strict)
 
 
@@ -123,7 +129,7 @@ def reach(
     model = model._with(discount=np.ones((), mdp.dtype))._with_goal(goal_of(*masks, minimize))
     plan = (
         way._replace(criterion=Chance(way.criterion, bool(minimize)))
-        for way in plans.for_values(model, mdp._outline, Total(), request, plain=True, exact=True)
+        for way in plans.for_values(model, mdp._outline, Total(), request, exact=True)
     )
     return run(plan, None, request, None, None, strict)._with(limits=(0.0, 1.0))
 

@@ -33,7 +33,7 @@ _RTOL = {"float64": 1e-6, "float32": 1e-2}
 
 
 def _question(seed: int, criterion: str) -> Model:
-    """For `reach`, terminal states worth 1 are the goal, and a discount of -1 asks for the least."""
+    """For `reach`, the states worth 1 are the goal, and a discount of -1 asks for the least."""
     kind = {"multichain": "average", "relative": ["total", "discounted"][seed % 2]}
     model = generate(seed, kind.get(criterion, "total"))
     if criterion == "reach":
@@ -175,8 +175,8 @@ def _check_refusal(
         return "" if unbounded or mixed else "of a model with finite values"
     rare = (
         model.transitions[model.transitions > 0].min() < 1e-3
-        or model.discount > 0.9999
-        and model.discount < 1
+        or (model.discount > 0.9999
+        and model.discount < 1)
     )
     extreme = np.abs(rewards).max() > 1e8 * np.abs(rewards[rewards != 0]).min(initial=np.inf)
     # A value that is the difference of larger ones may have no digits left.
