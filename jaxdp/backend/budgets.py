@@ -129,7 +129,7 @@ HEAD_START = 500
 #: corridor about 60 states wide; and at first in a component, where passes are the other way.
 CHAIN_ALLOWANCE, FIRST_ALLOWANCE = 4000, 200
 #: The Gauss-Seidel passes that carry improvements along between two eliminations.
-PASSES_A_POLICY = 4
+PASSES_A_POLICY = 6
 #: Where elimination is too dear: the passes before it is first tried again.
 FIRST_PASSES = 16
 #: Passes stop when no value moves by more than this share of its tolerance. If the bound then

@@ -31,8 +31,9 @@ class Average(Criterion):
         return self._spread(Results(_relative(bellman, values), logs, gain))
 
     def _spread(self, results: Results) -> Results:
-        gains = jnp.full_like(results.values, results.gain) if self.spread else None
-        return results._replace(gains=gains)
+        if not self.spread or results.gain is None:
+            return results
+        return results._replace(gains=jnp.full_like(results.values, results.gain))
 
 
 def _relative(bellman: Bellman, values: Values) -> Values:

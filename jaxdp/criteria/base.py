@@ -42,11 +42,14 @@ class Answer(NamedTuple):
     #: A bound for each value, if some have a better one than `bound`.
     errors: Values | None = None
 
-    def with_errors(self) -> "Answer":
-        errors = (
+    @property
+    def error_by_state(self) -> Values:
+        return (
             jnp.full_like(self.results.values, self.bound) if self.errors is None else self.errors
         )
-        return self._replace(errors=errors)
+
+    def with_errors(self) -> "Answer":
+        return self._replace(errors=self.error_by_state)
 
     @staticmethod
     def of(end: Iterate, values: Values, gain: Scalar | None = None) -> "Answer":
@@ -118,7 +121,9 @@ def optimality_root(
     inverse = None
     if bellman.tuning.narrow and bellman.is_risk_neutral:
         pairs = bellman.chain(answer.policy, found.log_probabilities).pairs
-        inverse = Inverse.of(pairs, discount, centring, None if looping is False else looping)
+        inverse = Inverse.of(
+            pairs, discount, centring, None if isinstance(looping, bool) else looping
+        )
     y = root(bellman.tuning, backup, solution, inverse)
     logs = None if bellman.temperature is None else bellman.backup(y).log_probabilities
     return y, logs, weight * y.mean()

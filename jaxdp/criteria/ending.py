@@ -108,7 +108,7 @@ class _WithLengths(Operators):
                 relative=target,
                 active=self._active,
                 max_work=most,
-                inverse=inverse and inverse.solve,
+                inverse=inverse,
             )[0]
             # The lengths say how small a residual the values need.
             scale = budgets.EVALUATION_MARGIN * norm(found) * norm(rewards)

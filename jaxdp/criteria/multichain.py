@@ -42,6 +42,7 @@ class From(Criterion):
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         found = self.by_state.solve(bellman, method, request)
         gains, count = found.results.gains, (self.start > 0).sum().astype(bellman.dtype)
+        assert gains is not None
         rounding = jnp.where(
             count > 1, bellman.roundoff * (norm(gains) + (2 * count + 6) * jnp.ptp(gains)), 0
         )
@@ -185,9 +186,7 @@ def _solve_within(whole: Bellman, ends: EndComponents, request: Request) -> _Wit
         b = d - backup.gap - gains
         values = (
             last.values
-            + linear.solve(
-                operator, b, damping=budgets.CHAIN_DAMPING, inverse=inverse and inverse.solve
-            )[0]
+            + linear.solve(operator, b, damping=budgets.CHAIN_DAMPING, inverse=inverse)[0]
         )
         at_floor = (spread.max() <= rounding) | (standstills > budgets.CLASS_STANDSTILLS)
         return _Within(
@@ -219,5 +218,5 @@ def _relative_values(
     """What the policy earns beyond each state's gain, relative to the first state."""
     chain = bellman.chain(policy)._with(resting=settles)
     inverse, b = chain.inverse(), jnp.where(settles, within, chain.rewards() - gains)
-    values = linear.solve(chain.expect, b, inverse=inverse and inverse.solve)[0]
+    values = linear.solve(chain.expect, b, inverse=inverse)[0]
     return values - jnp.where(bellman.never_terminates, values[0], 0)

@@ -35,10 +35,10 @@ def _has_bound(answer: Answer) -> Flag:
 def judged(request: Request, answer: Answer, ignored: StateMask | bool = False) -> Answer:
     """With the status that its errors earn under `rtol`, unless it failed for another reason."""
     rtol = request.rtol if request.worst_rtol is None else request.worst_rtol
-    assert answer.errors is not None
-    met = (ignored | _meets(request, rtol, answer.results.values, answer.errors)).all()
+    errors = answer.error_by_state
+    met = (ignored | _meets(request, rtol, answer.results.values, errors)).all()
     status = jnp.where(_has_bound(answer), flag(~met, Status.PRECISION), answer.status)
-    return answer._replace(status=status, bound=jnp.where(ignored, 0, answer.errors).max())
+    return answer._replace(status=status, bound=jnp.where(ignored, 0, errors).max())
 
 
 def meeting_rtol(
@@ -107,7 +107,7 @@ def _first_range(bellman: Bellman, answer: Answer) -> _Range:
         )
 
     values = answer.results.values
-    slack = answer.errors + 2 * bellman.roundoff * jnp.abs(values)
+    slack = answer.error_by_state + 2 * bellman.roundoff * jnp.abs(values)
     lower, upper = values - slack, values + slack
     lower = jnp.where(may_pay(bellman.pairs.under(answer.policy), -1), lower, lower.clip(min=0))
     upper = jnp.where(may_pay(bellman.pairs, 1), upper, upper.clip(max=0))

@@ -82,7 +82,7 @@ class Total(Criterion):
         found = found._replace(
             results=found.results._replace(values=values),
             policy=jnp.where(doomed, any_allowed, found.policy),
-            errors=jnp.where(doomed, 0, found.with_errors().errors),
+            errors=jnp.where(doomed, 0, found.error_by_state),
         )
         return unless_all_doomed(bellman, found)
 

@@ -107,9 +107,10 @@ class Mixture(Restricted):
         entries = self.form._entries()
         if entries is None or entries.successors is None:
             return None
-        *rows, tail = entries.scaled(self.policy.T)
-        merged = jax.tree.map(lambda array: array.reshape(len(array), 1, -1), rows)
-        return Entries(*merged, tail and tail._replace(actions=jnp.zeros_like(tail.actions)))
+        entries = entries.scaled(self.policy.T)
+        rows = jax.tree.map(lambda x: x.reshape(len(x), 1, -1), entries._replace(tail=None))
+        tail = entries.tail
+        return rows._replace(tail=tail and tail._replace(actions=jnp.zeros_like(tail.actions)))
 
     def _under_policy(self, table: ByState) -> Float[Array, "S 1"]:
         return (self.policy * table.T).sum(0)[:, None]

@@ -22,7 +22,7 @@ from jaxdp.model import Pairs, Table
 END = -1
 
 #: Of a transition's successor and its chance. The chance may be 0, and the successor is then any.
-Visit: TypeAlias = Callable[[Integer, Policy, Scalar], None]
+Visit: TypeAlias = Callable[[Integer, Scalar], None]
 
 
 #: By the structure of a form, which alone decides it.
@@ -75,7 +75,7 @@ class Listing(Record):
         tail = self.entries.tail
         return self.entries.probabilities.size + (0 if tail is None else tail.states.size)
 
-    def _in_rows(self, place: Integer) -> tuple[Integer, Policy, Scalar]:
+    def _in_rows(self, place: Integer) -> tuple[Integer, Scalar]:
         successors, chances, ends, _ = self.entries
         target = place % self.shape[2] if successors is None else item(successors, place)
         if ends is not None:
@@ -111,7 +111,7 @@ class Listing(Record):
             count > 0, item(tail.starts, state) - item(tail.starts, state + 1), 0
         ), count
 
-    def transition(self, state: Integer, edge: Integer) -> tuple[Integer, Policy, Scalar]:
+    def transition(self, state: Integer, edge: Integer) -> tuple[Integer, Scalar]:
         """The successor and the chance of one of a state's edges."""
         (_, actions, width), tail = self.shape, self.entries.tail
         target, chance = self._in_rows(state * actions * width + edge)

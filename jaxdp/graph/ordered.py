@@ -110,7 +110,6 @@ def solve_in_order(
 ) -> Solved:
     """It fails unless `capacity` holds the largest component. None compiles no code for cycles."""
     ledger = Ledger(problem, structure.first_actions)
-    size = problem.listing.shape[0]
     at = Variables(start=0)
     ledger.fail((structure.largest > jnp.array(capacity or 0)).any())
     ledger.outcome.status = jnp.where(fault != 0, fault, ledger.outcome.status)
@@ -132,5 +131,5 @@ def solve_in_order(
                     share = count.astype(ledger.dtype) / structure.on_cycles / 2
                     cycles.solve(count, lambda i: item(structure.order, start + i), share)
 
-    found = (cells.contents[:size] for cells in (ledger.values, ledger.errors, ledger.policy))
+    found = ledger.values.contents, ledger.errors.contents, ledger.policy.contents
     return Solved(*found, ledger.outcome.status, ledger.outcome.culprit, ledger.outcome.steps)

@@ -89,7 +89,7 @@ def solve_system(
                 b,
                 relative=accuracy,
                 damping=budgets.CHAIN_DAMPING,
-                inverse=inverse and (inverse.flipped() if backwards else inverse).solve,
+                inverse=inverse.flipped() if inverse and backwards else inverse,
             )
             return jnp.where(solved, x, jnp.nan)
 

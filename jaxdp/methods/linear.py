@@ -25,7 +25,7 @@ from jaxdp.backend.shapes import (
     Scalar,
     Values,
 )
-from jaxdp.graph.chains import Eliminated
+from jaxdp.graph.chains import Inverse
 
 
 class Effort(NamedTuple):
@@ -206,7 +206,7 @@ def solve(
     measure: Callable[[Values], Scalar] = norm,
     doublings: int = 0,
     max_work: Integer | None = None,
-    inverse: Callable[[Values], Eliminated] | None = None,
+    inverse: Inverse | None = None,
 ) -> tuple[Values, Flag, Integer]:
     """Solve to a residual of `relative * |b|`, or as far as rounding allows, by `measure`.
 
@@ -242,7 +242,7 @@ def solve(
 
     def eliminate(r: _Refinement) -> _Refinement:
         assert inverse is not None
-        x = r.x + inverse(r.residual).solution
+        x = r.x + inverse.solve(r.residual).solution
         residual = b + operator(x) - x
         size = measure(residual)
         new = r._replace(x=x, residual=residual, size=size, work=r.work + 1)

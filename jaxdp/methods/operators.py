@@ -143,7 +143,7 @@ class Operators:
         correction, _, work = linear.solve(
             *self.correction_equation(last, chain),
             damping=self.damping,
-            inverse=inverse and inverse.solve,
+            inverse=inverse,
         )
         return self.corrected(last, correction, work)
 

@@ -353,11 +353,9 @@ class MDP(Record):
 
     def _with_goal(self, goal: Goal) -> "MDP":
         pairs, facts = _stopped(self.pairs._with(payments=None), self.facts, goal)
-        if isinstance(self.pairs, Table):  # Returning its rows from there would copy them.
-            pairs = pairs._with(form=self.pairs.form)
-        return self._with(
-            pairs=pairs._with(payments=self.pairs.payments), facts=facts
-        )._outlined_as(self)
+        # The rows stay out of that call's results, or it would copy them.
+        kept = {name: x for name, x in vars(self.pairs).items() if name in ("form", "payments")}
+        return self._with(pairs=pairs._with(**kept), facts=facts)._outlined_as(self)
 
     def _outline(self) -> Outline | None:
         """Of a sparse model on a CPU, if its successors are known. It is no part of the pytree."""

@@ -148,7 +148,7 @@ def _check_answer(
             return (
                 f"the policy earns {float(earned[state])!r} in state {state}, not {float(truth)!r}"
             )
-        if rtol is not None and high - low > 2.1 * rtol * max(abs(truth), 1e-18):
+        if rtol is not None and high - low > 2.1 * rtol * max(abs(float(truth)), 1e-18):
             return f"state {state} has a bound of {high - low:.2e} for {float(truth):.2e}"
     if solution.gain is not None:
         truth = sum((x * (i + 1) for i, x in enumerate(best)), Fraction(0)) / math.comb(
@@ -173,10 +173,8 @@ def _check_refusal(
     if status is Status.UNBOUNDED:
         # Where a loop's rewards cancel, rounding decides.
         return "" if unbounded or mixed else "of a model with finite values"
-    rare = (
-        model.transitions[model.transitions > 0].min() < 1e-3
-        or (model.discount > 0.9999
-        and model.discount < 1)
+    rare = model.transitions[model.transitions > 0].min() < 1e-3 or (
+        model.discount > 0.9999 and model.discount < 1
     )
     extreme = np.abs(rewards).max() > 1e8 * np.abs(rewards[rewards != 0]).min(initial=np.inf)
     # A value that is the difference of larger ones may have no digits left.

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from scripts.benchmarks.peers import Peers
 from scripts.benchmarks.timing import Row, case, fastest, has_peer, in_turns, once, peak, timed
 
 #: Smaller instances are checked, but not timed.
@@ -108,7 +109,7 @@ def queue() -> Iterator[Row]:
     solving, cold, solution = timed(ours)
     row = Row("Three-rate queue, 20,000 states, 0.99999", solving, cold, None, peak(), at_least=2)
     peer = functools.partial(_spsolve_iteration, jaxdp.io.to_scipy(mdp), rewards, 0.99999)
-    rivals = {"policy iteration with `spsolve`": peer} if has_peer() else {}
+    rivals: Peers = {"policy iteration with `spsolve`": peer} if has_peer() else {}
     yield row._replace(**fastest(rivals, solution.values, 2 * float(solution.error_bound), ours))
 
     height = np.arange(1_000_000)
