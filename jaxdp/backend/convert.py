@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 from jaxtyping import Array, PyTree, Shaped
 
 from jaxdp.backend.arrays import working_dtype
@@ -35,6 +36,11 @@ def is_traced(tree: PyTree) -> bool:
     if isinstance(tree, _PLAIN):
         return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_being_traced() -> bool:
+    """Whether the caller is under `jit`, `vmap` or `grad`, even if its arrays are concrete."""
+    return type(core.find_top_trace(())).__name__ != "EvalTrace"
 
 
 def as_array(value: object, name: str) -> Any:

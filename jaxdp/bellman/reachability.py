@@ -93,7 +93,8 @@ def never_left(chain: Pairs, dtype: DTypeLike, active: Condition) -> StateMask:
 
 
 def free_loops(bellman: Bellman, active: Condition) -> _Found:
-    """Actions that earn exactly nothing from now on, and the states that have such."""
+    """Actions that earn exactly nothing from now on, or else any that is allowed; and the states
+    that have such."""
 
     def staying(last: _Found) -> _Found:
         def rows(table: Table) -> _Found:
@@ -101,7 +102,8 @@ def free_loops(bellman: Bellman, active: Condition) -> _Found:
             if bellman.temperature is not None:
                 # Where there is a choice, its entropy is a reward.
                 free &= table.if_terminal(True, table.allowed.sum(0) == 1)[None]
-            return free.argmax(0).astype(jnp.int32), free.any(0)
+            rank = free.astype(jnp.int8) + table.allowed
+            return rank.argmax(0).astype(jnp.int32), free.any(0)
 
         return bellman.pairs.map(rows)
 

@@ -1,5 +1,6 @@
 """The interface of a criterion, and the equation from which most take their derivatives."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxdp.backend import Record, static
 from jaxdp.backend.batching import one_by_one, when
-from jaxdp.backend.shapes import ByAction, Condition, Integer, Scalar, StateMask, Values
+from jaxdp.backend.shapes import ByAction, Condition, Flag, Integer, Scalar, StateMask, Values
 from jaxdp.bellman import Bellman
 from jaxdp.graph.chains import Inverse
 from jaxdp.methods import Iterate, Method, Request
@@ -47,6 +48,9 @@ class Answer(NamedTuple):
         return (
             jnp.full_like(self.results.values, self.bound) if self.errors is None else self.errors
         )
+
+    def has_status(self, *statuses: Status) -> Flag:
+        return functools.reduce(jnp.logical_or, (self.status == x.value for x in statuses))
 
     def with_errors(self) -> "Answer":
         return self._replace(errors=self.error_by_state)
@@ -87,7 +91,7 @@ class OrElse(Criterion):
         def again(_: Answer) -> Answer:
             return self.second.solve(bellman, method, request).with_errors()
 
-        return when(jnp.isin(found.status, jnp.array([*map(int, self.statuses)])), again, found)
+        return when(found.has_status(*self.statuses), again, found)
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         return self.second.results(bellman, answer)

@@ -39,12 +39,12 @@ _State: TypeAlias = tuple[Round, Round, Flag]
 
 
 def iterate_policies(
-    bellman: Bellman, request: Request, opened: Iterate, trusted: bool, tolerance: Scalar
+    bellman: Bellman, request: Request, opened: Iterate, trusted: bool, tolerance: Scalar | None
 ) -> tuple[Round, Round | None]:
     """The last round; and perhaps one more, which tries the first of all tied actions.
 
     `trusted` says whether the policy of `opened` is worth starting from. Evaluations stop where
-    the bound should meet the `tolerance`. Both results come from one loop, so that a round is
+    the bound should meet the `tolerance`, if there is one. Both results come from one loop, so that a round is
     compiled once.
     """
     has_ties = bellman.temperature is None and bellman.pairs.shape[1] > 1
@@ -92,7 +92,7 @@ class _WithLengths(Operators):
     """One round's operators. Evaluation also finds the lengths that prove that the policy ends,
     and improvement keeps any action whose loss could be the evaluation's error."""
 
-    def __init__(self, bellman: Bellman, at: Round, tolerance: Scalar, active: Flag) -> None:
+    def __init__(self, bellman: Bellman, at: Round, tolerance: Scalar | None, active: Flag) -> None:
         super().__init__(bellman)
         self._at, self._tolerance, self._active = at, tolerance, active
 
@@ -110,9 +110,12 @@ class _WithLengths(Operators):
                 max_work=most,
                 inverse=inverse,
             )[0]
+            if self._tolerance is None:
+                return jnp.zeros_like(target), found
             # The lengths say how small a residual the values need.
             scale = budgets.EVALUATION_MARGIN * norm(found) * norm(rewards)
-            return jnp.fmin(self._tolerance / scale, budgets.LENGTHS_RESIDUAL), found
+            needed = jnp.fmin(self._tolerance / scale, budgets.LENGTHS_RESIDUAL)
+            return needed.astype(target.dtype), found
 
         inverse, rewards = chain.inverse(), chain.rewards()
         # Both systems go through one `scan`, so that the solver is compiled once.
@@ -132,7 +135,7 @@ class _WithLengths(Operators):
 
 
 def _next_round(
-    bellman: Bellman, request: Request, opened: Iterate, at: Round, tolerance: Scalar
+    bellman: Bellman, request: Request, opened: Iterate, at: Round, tolerance: Scalar | None
 ) -> Round:
     """Make the proposal end, and take one step of policy iteration from it."""
     mended, culprit = _ending_policy(bellman, at)

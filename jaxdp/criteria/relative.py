@@ -29,7 +29,7 @@ def _meets(request: Request, rtol: Number | None, values: Values, errors: Values
 
 
 def _has_bound(answer: Answer) -> Flag:
-    return (answer.status == 0) | (answer.status == Status.PRECISION.value)
+    return answer.has_status(Status.CONVERGED, Status.PRECISION)
 
 
 def judged(request: Request, answer: Answer, ignored: StateMask | bool = False) -> Answer:

@@ -15,7 +15,7 @@ from jax import lax
 from jaxdp.backend import budgets, static
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.batching import select
-from jaxdp.backend.shapes import Flag, Integer, Policy, StateMask
+from jaxdp.backend.shapes import Condition, Flag, Integer, Policy, StateMask
 from jaxdp.bellman import REST, Backup, Bellman, Chain, Residual
 from jaxdp.bellman.reachability import doomed_states, free_loops, never_left
 from jaxdp.criteria.base import Answer, Criterion, Results
@@ -29,9 +29,13 @@ from jaxdp.model import Status, flag
 from jaxdp.model.pairs import Doom
 
 
-class _Attempt(NamedTuple):
-    """A solve is tried again once its dead ends are known, or if it stopped too soon."""
+def is_thorough(request: Request, states: int) -> bool:
+    """Whether to go on to the rounding floor from the start. In a small model the last digits cost
+    nothing, and they tell ties apart."""
+    return request.rtol is not None or (request.tol is None and states <= budgets.DIRECT_LIMIT)
 
+
+class _Attempt(NamedTuple):
     answer: Answer
     doomed: StateMask
     #: Whether to go on to the rounding floor, whatever the tolerance.
@@ -42,6 +46,9 @@ class _Attempt(NamedTuple):
 class Total(Criterion):
     #: Whether only the policies that surely end count.
     must_end: bool = static(default=False)
+    #: Whether to try again once the dead ends are known, or after stopping too soon. Without that
+    #: the program is smaller, and such a solve fails.
+    retries: bool = static(default=True)
 
     def _checked(self, bellman: Bellman) -> Bellman:
         if not self.must_end:
@@ -50,9 +57,15 @@ class Total(Criterion):
 
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         bellman, nowhere = self._checked(bellman), jnp.zeros(bellman.num_states, bool)
-        resting_actions, resting = jnp.zeros(bellman.num_states, jnp.int32), nowhere
-        if not self.must_end:
+        if self.must_end:
+            resting_actions, resting = bellman.backup(None).policy, nowhere
+        else:
             resting_actions, resting = free_loops(bellman, bellman.facts.fault == 0)
+        thorough = is_thorough(request, bellman.num_states)
+        if not self.retries:
+            bellman = bellman._with(may_rest=resting)
+            found = _solve(bellman, method, request, resting_actions, thorough)
+            return meeting_rtol(bellman, request, found)
 
         def shunning(doomed: StateMask) -> Bellman:
             # A doomed state may rest, for 0. The upper bound then proves that its loops all lose.
@@ -60,31 +73,19 @@ class Total(Criterion):
             return bellman._with(pairs=pairs, may_rest=resting | doomed)
 
         def attempt(last: _Attempt) -> _Attempt:
-            found = _solve(shunning(last.doomed), method, request, resting_actions, last.thorough)
+            model = shunning(last.doomed)
+            found = _solve(model, method, request, resting_actions, thorough or last.thorough)
             stuck = (found.status == Status.UNBOUNDED.value) & ~last.doomed.any()
+            missed = ~last.thorough & found.has_status(Status.PRECISION, Status.UNCERTIFIED)
             doomed = jnp.where(stuck, doomed_states(bellman, resting, stuck), last.doomed)
-            missed = ~last.thorough & (
-                (found.status == Status.PRECISION.value)
-                | (found.status == Status.UNCERTIFIED.value)
-            )
             return _Attempt(found, doomed, last.thorough | missed, missed | (stuck & doomed.any()))
 
-        # In a small model the last digits cost nothing, and they tell ties apart.
-        thorough = jnp.array(request.tol is None and bellman.num_states <= budgets.DIRECT_LIMIT)
-        first = _Attempt(
-            _blank(bellman), nowhere, thorough | (request.rtol is not None), jnp.array(True)
-        )
-
+        first = _Attempt(_blank(bellman), nowhere, jnp.array(thorough), jnp.array(True))
         found, doomed, _, _ = lax.while_loop(lambda last: last.again, attempt, first)
         found = meeting_rtol(shunning(doomed), request, found, doomed)
-        any_allowed = bellman.backup(None).policy
-        values = jnp.where(doomed, -jnp.inf, found.results.values)
-        found = found._replace(
-            results=found.results._replace(values=values),
-            policy=jnp.where(doomed, any_allowed, found.policy),
-            errors=jnp.where(doomed, 0, found.error_by_state),
-        )
-        return unless_all_doomed(bellman, found)
+        results = found.results._replace(values=jnp.where(doomed, -jnp.inf, found.results.values))
+        errors = jnp.where(doomed, 0, found.error_by_state)
+        return unless_all_doomed(bellman, found._replace(results=results, errors=errors))
 
     def results(self, bellman: Bellman, answer: Answer) -> Results:
         doomed = answer.results.values == -jnp.inf
@@ -102,11 +103,8 @@ class Total(Criterion):
 def unless_all_doomed(bellman: Bellman, answer: Answer) -> Answer:
     """A model in which no running state has a finite value is more likely a mistake."""
     doomed, terminal = answer.results.values == -jnp.inf, bellman.pairs.terminal
-    hopeless = (
-        (answer.status == 0)
-        & doomed.any()
-        & (doomed if terminal is None else doomed | terminal).all()
-    )
+    settled = doomed if terminal is None else doomed | terminal
+    hopeless = (answer.status == 0) & doomed.any() & settled.all()
     return answer._replace(
         status=flag(hopeless, Status.UNBOUNDED, answer.status),
         culprit=jnp.where(hopeless, doomed.argmax().astype(jnp.int32), answer.culprit),
@@ -122,7 +120,7 @@ def _blank(bellman: Bellman) -> Answer:
 
 
 def _solve(
-    bellman: Bellman, method: Method, request: Request, resting_actions: Policy, thorough: Flag
+    bellman: Bellman, method: Method, request: Request, resting_actions: Policy, thorough: Condition
 ) -> Answer:
     """For a model whose states can all end or rest; any other is `UNBOUNDED`."""
     may_rest, opening = bellman.may_rest, _Opening(bellman, thorough)
@@ -132,9 +130,9 @@ def _solve(
     else:
         opened = fixed_point(opening, method.before_any_policy_ends(), request)
     trusted = not method.starts_from_policy or request.policy is not None
-    aim = jnp.where(thorough, 0, request.tolerance(opened.residual.values_norm)).astype(
-        bellman.dtype
-    )
+    aim = None
+    if thorough is not True:
+        aim = jnp.where(thorough, 0, request.tolerance(opened.residual.values_norm))
     end, tie_broken = iterate_policies(bellman, request, opened, trusted, aim)
     exact = bellman.carefully()
 
@@ -170,7 +168,13 @@ def _solve(
         first, tolerance = answer_with_policy_of(tie_broken), request.tolerance(norm(found.centred))
         allowed = jnp.maximum(tolerance, budgets.TIE_BOUND_GROWTH * found.bound)
         found = select((first.status == 0) & (first.bound <= allowed), first, found)
-    short = ~thorough & (found.status == 0) & (found.bound > request.tolerance(norm(found.centred)))
+    if thorough is True:
+        return found
+    short = (
+        jnp.logical_not(thorough)
+        & (found.status == 0)
+        & (found.bound > request.tolerance(norm(found.centred)))
+    )
     return found._replace(status=flag(short, Status.PRECISION, found.status))
 
 
@@ -191,7 +195,7 @@ class DiscountedOrTotal(Total):
 class _Opening(StoppingRule):
     """No bound, but a guess at one: run until that is met, or until progress stops."""
 
-    def __init__(self, bellman: Bellman, thorough: Flag) -> None:
+    def __init__(self, bellman: Bellman, thorough: Condition) -> None:
         super().__init__(bellman)
         self._floor = jnp.where(thorough, jnp.inf, 0).astype(bellman.dtype)
 

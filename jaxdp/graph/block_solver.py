@@ -76,9 +76,7 @@ class BlockSolver:
         now.stage, now.passes, now.share, now.caution = _VALUES, 0, share, budgets.FIRST_CAUTION
         now.factorised, now.eliminating = False, False
 
-        @self._each_node
-        def _(node: Integer) -> None:
-            self._x[node], self._policy[node] = 0, self.block.policy[node]
+        self._each_node(self._guess)
 
         @repeat_while(lambda: (now.stage != _DONE) & (ledger.outcome.status == 0))
         def _() -> None:
@@ -89,6 +87,28 @@ class BlockSolver:
             when(now.stage == _ERRORS)(self._set_needs)
 
         ledger.outcome.steps = greater(ledger.outcome.steps, now.passes)
+
+    def _guess(self, node: Integer) -> None:
+        """A first value and pair, as if every step to a later node were taken again."""
+        block, zero = self.block, self.ledger.zero
+        best = Variables(value=-self.ledger.infinity, pair=block.policy[node])
+
+        @block.each_pair(node)
+        def _(pair: Integer) -> None:
+            known = Variables(chance=block.leak[pair], total=block.gain[pair])
+
+            @each(block.first_edge[pair], block.first_edge[pair + 1])
+            def _(edge: Integer) -> None:
+                to, chance = block.to[edge], block.chances[edge]
+                known.chance += jnp.where(to < node, chance, 0)
+                known.total += jnp.where(to < node, chance * self._x[to], 0)
+
+            value = jnp.where(known.chance > 0, known.total / known.chance, -jnp.inf)
+            best.pair = jnp.where(value > best.value, pair, best.pair)
+            best.value = greater(value, best.value)
+
+        self._x[node] = jnp.where(jnp.isfinite(best.value), best.value, zero)
+        self._policy[node] = best.pair
 
     @property
     def _is_eliminated_chain(self) -> Flag:

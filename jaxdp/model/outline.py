@@ -22,10 +22,10 @@ _States = Int[np.ndarray, " n"]
 class Cycles(NamedTuple):
     """A summary of the strongly connected components."""
 
-    #: The states of the largest.
+    #: How many states the largest has.
     largest: int
-    #: Whether there is one that no action leaves and in which no episode ends.
-    has_trap: bool
+    #: The states of those that no action leaves, and in which no episode ends.
+    trapped: _States
 
 
 class Outline:
@@ -124,4 +124,4 @@ class Outline:
         has_exit[labels[np.diff(graph.indptr) == 0]] = True
         if self._ends is not None:
             has_exit[labels[self._ends.any(1)]] = True
-        return Cycles(int(np.bincount(labels).max()), not has_exit.all())
+        return Cycles(int(np.bincount(labels).max()), np.flatnonzero(~has_exit[labels]))

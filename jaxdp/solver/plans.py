@@ -6,40 +6,38 @@ that it may need are joined into one program.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdp.backend import bounded_jit, budgets, is_traced
-from jaxdp.backend.shapes import Flag, Number
+from jaxdp.backend.convert import is_being_traced
+from jaxdp.backend.shapes import Number
 from jaxdp.bellman import Risk
 from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Criterion, OrElse
 from jaxdp.criteria.discounted import Discounted
 from jaxdp.criteria.multichain import From, Multichain
 from jaxdp.criteria.ordered import Ordered
-from jaxdp.criteria.total import DiscountedOrTotal, Total
+from jaxdp.criteria.total import DiscountedOrTotal, Total, is_thorough
 from jaxdp.graph.interior import Capacity
 from jaxdp.graph.listing import Listing, can_list
-from jaxdp.graph.ordered import Structure, find_structure
+from jaxdp.graph.ordered import find_structure
 from jaxdp.methods import Request
-from jaxdp.model import MDP, Status, flag
+from jaxdp.model import MDP, Status, Table, flag
 from jaxdp.model.outline import Outline
 from jaxdp.model.start import Start
+from jaxdp.solver.solution import Solution
 
 #: Gives the outline of the user's model, which keeps it.
 Outliner: TypeAlias = Callable[[], Outline | None]
+#: Runs a criterion on a model, with the rest of what the user asked for.
+Run: TypeAlias = Callable[[Criterion, MDP], Solution]
 
 _UNPROVED = Status.UNCERTIFIED, Status.PRECISION
-
-
-class Way(NamedTuple):
-    criterion: Criterion
-    model: MDP
-    #: The statuses after which the next way is tried.
-    fails_with: tuple[Status, ...] = ()
 
 
 def criterion_for_discount(
@@ -96,55 +94,63 @@ def _listing(mdp: MDP) -> Listing:
 _shapes_of_listing = jax.jit(Listing.of)
 
 
-def _with_fault(mdp: MDP, condition: Flag, status: Status) -> MDP:
-    fault = jnp.maximum(mdp.facts.fault, flag(condition, status))
-    return mdp._with(facts=mdp.facts._with(fault=fault))
+def _ended_in(solution: Solution, statuses: tuple[Status, ...]) -> bool:
+    return not is_traced(solution.status) and int(solution.status) in statuses
 
 
-def general_alone(mdp: MDP, outliner: Outliner, general: Criterion) -> list[Way]:
-    return [Way(general, narrowed(mdp, outliner))]
+def in_general(
+    run: Run, mdp: MDP, outliner: Outliner, general: Criterion, request: Request
+) -> Solution:
+    """By the way that takes any model and any method."""
+    mdp = narrowed(mdp, outliner)
+    if type(general) is Total and not is_being_traced():
+        found = run(general._with(retries=False), mdp)
+        curable = () if is_thorough(request, mdp.num_states) else _UNPROVED
+        if not _ended_in(found, (Status.UNBOUNDED, *curable)):
+            return found
+    return run(general, mdp)
 
 
-def for_values(
-    mdp: MDP, outliner: Outliner, general: Criterion, request: Request, exact: bool = False
-) -> Iterator[Way]:
-    """The `general` way, and the solve in order before or after it where that may help.
+def by_structure(
+    run: Run,
+    mdp: MDP,
+    outliner: Outliner,
+    general: Criterion,
+    request: Request,
+    exact: bool = False,
+) -> Solution:
+    """`in_general`, with the solve in order before or after it where that may help.
 
     `exact` says that no reward was rounded.
     """
     must_end, undiscounted = getattr(general, "must_end", False), type(general) is Total
     # Float32 has rounded a discount, and only `Discounted` refuses a traced one that is 1.
-    fits = undiscounted or (
-        mdp.dtype == jnp.float64 and not (mdp.continuing and is_traced(mdp.discount))
-    )
+    promised = mdp.continuing and is_traced(mdp.discount)
+    fits = undiscounted or (mdp.dtype == jnp.float64 and not promised)
     by_state = must_end or request.rtol is not None
     if not (fits and (undiscounted or by_state or _is_long(mdp))):
-        yield from general_alone(mdp, outliner, general)
-        return
+        return in_general(run, mdp, outliner, general, request)
 
     ordered = Ordered(must_end=must_end, undiscounted=undiscounted, exact_rewards=exact)
     large = mdp.num_states > budgets.DIRECT_LIMIT
-    goes_first = large and (by_state or _gains_by_order(outliner(), undiscounted))
+    goes_first = large and (by_state or _gains_by_order(mdp, outliner(), undiscounted))
     if goes_first and can_list(mdp.pairs, dense=True):
-        structure = None if is_traced((mdp, request)) else _structure_of(mdp, must_end)
-        if structure is None or is_traced(structure.size):  # Inside `jit` even a constant is.
+        if is_being_traced():
             ordered = ordered._with(capacity=_enough_for(mdp, outliner()))
-            yield Way(OrElse(ordered, general, _UNPROVED), as_narrow(mdp))
-            return
-        yield Way(_fitted(ordered, structure), mdp, _UNPROVED)
+            return run(OrElse(ordered, general, _UNPROVED), as_narrow(mdp))
+        if not _ended_in(found := run(_fitted(ordered, mdp), mdp), _UNPROVED):
+            return found
 
+    found = in_general(run, mdp, outliner, general, request)
     # A `tol` that rounding rules out is not worth a long compilation.
-    yield Way(
-        general,
-        narrowed(mdp, outliner),
-        _UNPROVED if request.tol is None else (Status.UNCERTIFIED,),
-    )
-    if (undiscounted or by_state) and can_list(mdp.pairs, dense=True):
-        patient = ordered._with(passes=budgets.MAX_STEPS)
-        yield Way(_fitted(patient, _structure_of(mdp, must_end)), mdp, _UNPROVED)
+    unproved = _ended_in(found, _UNPROVED if request.tol is None else (Status.UNCERTIFIED,))
+    if not (unproved and (undiscounted or by_state) and can_list(mdp.pairs, dense=True)):
+        return found
+    last = run(_fitted(ordered._with(passes=budgets.MAX_STEPS), mdp), mdp)
+    return found if _ended_in(last, _UNPROVED) and found.error_bound <= last.error_bound else last
 
 
-def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
+def _gains_by_order(mdp: MDP, outline: Outline | None, undiscounted: bool) -> bool:
     """Krylov steps are faster in one wide component, and need less code to be compiled."""
     if outline is None:
         return False
@@ -152,26 +158,34 @@ def _gains_by_order(outline: Outline | None, undiscounted: bool) -> bool:
         outline.is_tangled or outline.entries > budgets.SPARSE_STATE * outline.size
     ):
         return False
-    largest, has_trap = outline.cycles
-    if largest == 1 or (undiscounted and (has_trap or outline.is_narrow)):
+    largest, trapped = outline.cycles
+    if largest == 1 or (undiscounted and (outline.is_narrow or _must_pay(mdp, trapped))):
         return True
     return outline.size >= budgets.ORDERED_FROM and largest <= budgets.LARGEST_SHARE * outline.size
+
+
+def _must_pay(mdp: MDP, states: np.ndarray) -> bool:
+    """Whether one of these states is known to have no action that pays 0."""
+    assert isinstance(mdp.pairs, Table)
+    rewards = mdp.pairs.rewards
+    return (
+        len(states) > 0
+        and not is_traced(rewards)
+        and bool(np.asarray(rewards)[:, states].all(0).any())
+    )
 
 
 _find_structure = bounded_jit(find_structure, static_argnums=2)
 
 
-def _structure_of(mdp: MDP, must_end: bool) -> Structure:
-    return _find_structure(mdp.pairs, mdp.facts.cancelled, must_end)
-
-
-def _fitted(ordered: Ordered, structure: Structure) -> Ordered:
+def _fitted(ordered: Ordered, mdp: MDP) -> Ordered:
     """With a concrete model's structure, and little more room than that needs."""
 
     def rounded_up(count: int) -> int:
         """To a power of the root of 2, so that other goals in the model share the program."""
         return math.ceil(2 ** (math.ceil(2 * math.log2(max(count, 256))) / 2))
 
+    structure = _find_structure(mdp.pairs, mdp.facts.cancelled, ordered.must_end)
     counts = structure.largest.tolist()
     capacity = Capacity(*map(rounded_up, counts)) if counts[0] else None
     return ordered._with(structure=structure, capacity=capacity)
@@ -187,22 +201,23 @@ def _enough_for(mdp: MDP, outline: Outline | None, more_actions: int = 0) -> Cap
 
 
 def for_gain(
-    mdp: MDP, outliner: Outliner, start: Start | None, temperature: Number | None
-) -> Iterator[Way]:
+    run: Run, mdp: MDP, outliner: Outliner, start: Start | None, temperature: Number | None
+) -> Solution:
     """The solve for one gain; and after it, given a start, the one for unequal gains."""
     mdp = narrowed(mdp, outliner)
     if start is None:
-        yield Way(Average(), mdp)
-        return
+        return run(Average(), mdp)
     chances, valid = start.distribution(mdp)
-    mdp, one_gain = _with_fault(mdp, ~valid, Status.INVALID_ARGUMENT), Average(spread=True)
-    traced, stored = is_traced((mdp, chances)), can_list(mdp.pairs, dense=True)
+    fault = jnp.maximum(mdp.facts.fault, flag(~valid, Status.INVALID_ARGUMENT))
+    mdp, one_gain = mdp._with(facts=mdp.facts._with(fault=fault)), Average(spread=True)
+    traced, stored = is_being_traced(), can_list(mdp.pairs, dense=True)
     most = budgets.MOST_TABULATED_TRACED if traced else budgets.MOST_TABULATED
-    if temperature is not None or not (stored or mdp.num_states**2 * mdp.num_actions <= most):
-        yield Way(From(one_gain, chances), mdp)
-        return
-    if not traced:
-        yield Way(From(one_gain, chances), mdp, (Status.MULTICHAIN,))
+    possible = temperature is None and (stored or mdp.num_states**2 * mdp.num_actions <= most)
+    if not (possible and traced):
+        found = run(From(one_gain, chances), mdp)
+        if not (possible and _ended_in(found, (Status.MULTICHAIN,))):
+            return found
+
     total: Criterion = Total(must_end=True)
     if stored and mdp.num_states > budgets.DIRECT_LIMIT:
         ordered = Ordered(must_end=True, capacity=_enough_for(mdp, outliner(), 1))
@@ -210,4 +225,4 @@ def for_gain(
     several: Criterion = Multichain(total)
     if traced:
         several = OrElse(one_gain, several, (Status.MULTICHAIN,))
-    yield Way(From(several, chances), mdp)
+    return run(From(several, chances), mdp)

@@ -1,12 +1,11 @@
 """The compiled solve, which every criterion shares: check, find the answer, attach derivatives."""
 
 import functools
-from collections.abc import Iterable
 
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdp.backend import bounded_jit, is_traced
+from jaxdp.backend import bounded_jit
 from jaxdp.backend.shapes import Number
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.risk import Risk, is_sound
@@ -15,29 +14,24 @@ from jaxdp.methods import Method, Request
 from jaxdp.methods.implicit import differentiate_as
 from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
 from jaxdp.solver import arguments
-from jaxdp.solver.plans import Way
-from jaxdp.solver.solution import Solution, finished, publish
+from jaxdp.solver.plans import Run
+from jaxdp.solver.solution import Solution, publish
 
 
-def run(
-    plan: Iterable[Way],
+def runner(
     method: Method | None,
     request: Request,
     temperature: Number | None,
     risk: Risk | None,
     strict: bool,
-) -> Solution:
-    """Try the plan's ways in turn. If all fail, report the failure with the best bound."""
-    method, failures = arguments.as_method(method), []
-    for criterion, model, fails_with in plan:
-        solution = _solve(model, criterion, method, request, temperature, risk, strict)
-        if not fails_with or is_traced(solution.status) or int(solution.status) not in fails_with:
-            break
-        failures.append(solution)
-    else:
-        # The last way repeats the first, if there are three.
-        solution = min(failures[-2:], key=lambda failure: float(failure.error_bound))
-    return finished(solution._with(risk=risk), model, strict)
+) -> Run:
+    """Its solutions are still to be `finished`."""
+    chosen = arguments.as_method(method)
+
+    def run(criterion: Criterion, mdp: MDP) -> Solution:
+        return _solve(mdp, criterion, chosen, request, temperature, risk, strict)._with(risk=risk)
+
+    return run
 
 
 @functools.partial(bounded_jit, static_argnames="strict")

@@ -1,7 +1,6 @@
 """`solve`, `reach`, `solve_average`, `solve_finite` and `evaluate`."""
 
 import functools
-from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import PyTree
 from jaxdp.backend import bounded_jit, budgets, check_memory, whole
 from jaxdp.backend.shapes import Integer, Number, Numbers
 from jaxdp.bellman import Risk
-from jaxdp.criteria.base import Answer, Results
+from jaxdp.criteria.base import Answer, Criterion, Results
 from jaxdp.criteria.chance import Chance, goal_of
 from jaxdp.criteria.finite import FiniteHorizon
 from jaxdp.criteria.total import Total
@@ -21,9 +20,8 @@ from jaxdp.model.arguments import as_mask
 from jaxdp.model.policy import Choice
 from jaxdp.model.start import as_start
 from jaxdp.solver import arguments, plans
-from jaxdp.solver.plans import Way
-from jaxdp.solver.run import run
-from jaxdp.solver.solution import PolicyLike, Solution, publish
+from jaxdp.solver.run import runner
+from jaxdp.solver.solution import PolicyLike, Solution, finished, publish
 
 
 def solve(
@@ -76,13 +74,11 @@ def solve(
     model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy, rtol)
     risk, temperature = arguments.as_risk(risk), arguments.as_temperature(temperature)
     criterion = plans.criterion_for_discount(model, risk, temperature, must_end)
-    plan: Iterable[Way]
     is_default = type(arguments.as_method(method)) is InexactPolicyIteration
-    if is_default and risk is None and temperature is None and initial_policy is None:
-        plan = plans.for_values(model, mdp._outline, criterion, request)
-    else:
-        plan = plans.general_alone(model, mdp._outline, criterion)
-    return run(plan, method, request, temperature, risk, strict)
+    is_plain = is_default and risk is None and temperature is None and initial_policy is None
+    plan = plans.by_structure if is_plain else plans.in_general
+    run = runner(method, request, temperature, risk, strict)
+    return finished(plan(run, model, mdp._outline, criterion, request), model, strict)
 
 
 def reach(
@@ -123,15 +119,15 @@ def reach(
     masks = as_mask(goal, "goal", mdp.space), as_mask(avoid, "avoid", mdp.space)
     model, request = arguments.as_request(mdp, rtol=rtol)
     if rtol is None:
-        request = request._replace(
-            rtol=budgets.DEFAULT_TOLERANCE, worst_rtol=budgets.WORST_PRECISION
-        )
+        rtol, worst = budgets.DEFAULT_TOLERANCE, budgets.WORST_PRECISION
+        request = request._replace(rtol=rtol, worst_rtol=worst)
     model = model._with(discount=np.ones((), mdp.dtype))._with_goal(goal_of(*masks, minimize))
-    plan = (
-        way._replace(criterion=Chance(way.criterion, bool(minimize)))
-        for way in plans.for_values(model, mdp._outline, Total(), request, exact=True)
-    )
-    return run(plan, None, request, None, None, strict)._with(limits=(0.0, 1.0))
+
+    def run(total: Criterion, model: MDP) -> Solution:
+        return runner(None, request, None, None, strict)(Chance(total, bool(minimize)), model)
+
+    found = plans.by_structure(run, model, mdp._outline, Total(), request, exact=True)
+    return finished(found._with(limits=(0.0, 1.0)), model, strict)
 
 
 def solve_average(
@@ -176,8 +172,8 @@ def solve_average(
     arguments.check_model(mdp, needs_discount=False)
     model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
     temperature, first = arguments.as_temperature(temperature), as_start(start, mdp)
-    plan = plans.for_gain(model._with(discount=None), mdp._outline, first, temperature)
-    return run(plan, method, request, temperature, None, strict)
+    run, model = runner(method, request, temperature, None, strict), model._with(discount=None)
+    return finished(plans.for_gain(run, model, mdp._outline, first, temperature), model, strict)
 
 
 def solve_finite(
@@ -222,7 +218,8 @@ def solve_finite(
     final = arguments.as_values(0.0 if final_values is None else final_values, "final_values", mdp)
     mdp, request = arguments.as_request(mdp, tol)
     criterion, request = FiniteHorizon(horizon, final), request._replace(values=final)
-    return run([Way(criterion, mdp)], None, request, temperature, arguments.as_risk(risk), strict)
+    run = runner(None, request, temperature, arguments.as_risk(risk), strict)
+    return finished(run(criterion, mdp), mdp, strict)
 
 
 def evaluate(

@@ -16,8 +16,7 @@ from jaxdp.criteria.chance import Chance, goal_of
 from jaxdp.criteria.ordered import Ordered
 from jaxdp.graph.interior import Capacity
 from jaxdp.methods import Request
-from jaxdp.solver.plans import Way
-from jaxdp.solver.run import run
+from jaxdp.solver.run import runner
 from scripts.awkward.exact import UNBOUNDED, Exact, Vector
 from scripts.awkward.models import STATES, Model, build, generate
 
@@ -61,7 +60,7 @@ def _solve(model: Model, criterion: str, form: str, method: str, rtol: float, le
     )
     if criterion == "reach":
         mdp, ordered = mdp._with_goal(goal_of(goal, None, least)), Chance(ordered, least)
-    return run([Way(ordered, mdp)], None, Request(rtol=None if ends else rtol), None, None, True)
+    return runner(None, Request(rtol=None if ends else rtol), None, None, True)(ordered, mdp)
 
 
 def trial(

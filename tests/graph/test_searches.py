@@ -66,7 +66,7 @@ def test_a_queue_is_seen_to_be_narrow_however_it_is_numbered():
     order = np.random.default_rng(0).permutation(SIZE)
     outline = walk(SIZE, 0.4, order=order)._outline()
     assert outline.is_narrow
-    assert outline.cycles == (SIZE, True)
+    assert outline.cycles.largest == len(outline.cycles.trapped) == SIZE
     rng = np.random.default_rng(1)
     form = Sparse(rng.integers(SIZE, size=(SIZE, 1, 3)), np.full((SIZE, 1, 3), 1 / 3))
     assert not MDP(form, np.zeros(SIZE))._outline().is_narrow
