@@ -44,8 +44,8 @@ def iterate_policies(
     """The last round; and perhaps one more, which tries the first of all tied actions.
 
     `trusted` says whether the policy of `opened` is worth starting from. Evaluations stop where
-    the bound should meet the `tolerance`, if there is one. Both results come from one loop, so that a round is
-    compiled once.
+    the bound should meet the `tolerance`, if there is one. Both results come from one loop, so
+    that a round is compiled once.
     """
     has_ties = bellman.temperature is None and bellman.pairs.shape[1] > 1
     breaks_ties = has_ties and request.policy is None

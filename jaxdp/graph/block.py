@@ -22,6 +22,8 @@ class Block:
         #: For each pair: what it earns at once or by leaving; the magnitude of those terms, which
         #: sets their rounding; and its chance of leaving.
         self.gain, self.magnitude, self.leak = (Cells.zeros(pairs, ledger.dtype) for _ in range(3))
+        #: The most that each pair can leave for; infinite if it may pay more than nothing.
+        self.ceiling = Cells.zeros(pairs, ledger.dtype)
         #: The pair of the `Interior` that each came from.
         self.origin = Cells.zeros(pairs)
         self.to, self.chances = Cells.zeros(entries), Cells.zeros(entries, ledger.dtype)
@@ -65,6 +67,8 @@ class Block:
             self.gain[pair], self.origin[pair] = ahead.total / divisor, origin
             self.magnitude[pair] = (ahead.magnitude + lost) / divisor
             self.leak[pair] = jnp.where(loops, 1, ahead.leaving / divisor)
+            capped = (ahead.reward <= 0) & (ledger.cancelled == 0)
+            self.ceiling[pair] = jnp.where(capped, jnp.where(loops, 0, ahead.greatest), jnp.inf)
             self.policy[node] = jnp.where(is_first, pair, self.policy[node])
             size.pairs = self.first_pair[node + 1] = pair + 1
             self.first_edge[pair + 1] = size.edges

@@ -16,6 +16,7 @@ from jaxdp.backend.shapes import Flag, Integer, Number, Scalar
 from jaxdp.graph.block import Block, Following
 from jaxdp.graph.factors import Factors
 from jaxdp.graph.interior import Capacity
+from jaxdp.graph.levelling import raise_above_all
 
 
 class Aim(NamedTuple):
@@ -43,6 +44,8 @@ class BlockSolver:
         self.values, self.errors = Cells.zeros(nodes, dtype), Cells.zeros(nodes, dtype)
         #: The present stage's solution and policy.
         self._x, self._policy = Cells.zeros(nodes, dtype), Cells.zeros(nodes)
+        #: The policy that `values` belong to, before any tie is broken another way.
+        self._found = Cells.zeros(nodes)
         #: What each pair needs beyond its successors' errors, and the rounding in that; and the
         #: room to spare in each node's error.
         self._need, self._noise = (Cells.zeros(capacity.pairs, dtype) for _ in range(2))
@@ -58,6 +61,8 @@ class BlockSolver:
             # Whether the factors are those of `_policy`, and whether the last ones were complete.
             factorised=False,
             eliminating=False,
+            # Whether the residuals gave no useful bound, so the policy is taken for a chain.
+            levelling=False,
         )
 
     def _each_node(self, body: Callable[[Integer], None]) -> None:
@@ -74,7 +79,7 @@ class BlockSolver:
         """From the block's policy, which must end. Errors may take this share of the tolerance."""
         ledger, now = self.ledger, self._now
         now.stage, now.passes, now.share, now.caution = _VALUES, 0, share, budgets.FIRST_CAUTION
-        now.factorised, now.eliminating = False, False
+        now.factorised, now.eliminating, now.levelling = False, False, False
 
         self._each_node(self._guess)
 
@@ -83,6 +88,8 @@ class BlockSolver:
             stage = now.stage
             self._iterate()
             when(stage == _VALUES)(self._keep_values)
+            if ledger.listing.shape[1] > 1:
+                when((stage == _CHAIN_ERRORS) & now.levelling)(self._level)
             when(stage != _VALUES)(self._keep_errors)
             when(now.stage == _ERRORS)(self._set_needs)
 
@@ -111,8 +118,12 @@ class BlockSolver:
         self._policy[node] = best.pair
 
     @property
+    def _has_choice(self) -> Flag:
+        return self.block.size.pairs > self.block.size.nodes
+
+    @property
     def _is_eliminated_chain(self) -> Flag:
-        return self._now.factorised & (self.block.size.pairs == self.block.size.nodes)
+        return self._now.factorised & (self._now.levelling | ~self._has_choice)
 
     @property
     def _drift(self) -> Scalar:
@@ -217,6 +228,7 @@ class BlockSolver:
         @self._each_node
         def _(node: Integer) -> None:
             self.values[node], self.errors[node] = self._x[node], jnp.inf
+            self._found[node] = self.block.policy[node] = self._policy[node]
             now.largest = greater(now.largest, jnp.abs(self._x[node]))
 
         self.ledger.fail(now.failed | ~(now.largest < jnp.inf))
@@ -224,21 +236,46 @@ class BlockSolver:
             self._is_eliminated_chain & (self._drift < 0.01), _CHAIN_ERRORS, _ERRORS
         )
 
-    def _keep_errors(self) -> None:
-        """Keep the better of the bounds so far, and go on to another stage if it is too wide."""
-        ledger, now, worst = self.ledger, self._now, Variables(excess=self.ledger.zero)
+    def _level(self) -> None:
+        """Widen the errors of a policy's values, which `_x` holds, to cover every other policy."""
+        upper, values = self._room, self.values
 
         @self._each_node
         def _(node: Integer) -> None:
-            found = jnp.where(now.failed, jnp.inf, self._x[node])
-            self.errors[node] = error = lesser(found, self.errors[node])
-            self._x[node], self._policy[node] = self.values[node], self.block.policy[node]
-            worst.excess = greater(error / self._allowed(jnp.abs(self.values[node])), worst.excess)
+            upper[node] = values[node] + self._x[node]
 
-        after_chain = now.stage == _CHAIN_ERRORS
+        self._now.failed |= ~raise_above_all(self.block, upper, self._aim.passes)
+
+        @self._each_node
+        def _(node: Integer) -> None:
+            above = (upper[node] - values[node]) * (1 + 4 * self.ledger.roundoff)
+            self._x[node] = greater(self._x[node], above)
+
+    def _keep_errors(self) -> None:
+        """Keep the better of the bounds so far, and go on to another stage if it is too wide."""
+        ledger, now = self.ledger, self._now
+        worst = Variables(excess=ledger.zero, useless=False)
+
+        @self._each_node
+        def _(node: Integer) -> None:
+            found, size = jnp.where(now.failed, jnp.inf, self._x[node]), jnp.abs(self.values[node])
+            self.errors[node] = error = lesser(found, self.errors[node])
+            self._x[node], self._policy[node] = self.values[node], self._found[node]
+            excess, size = (
+                error / self._allowed(size),
+                jnp.where(self._aim.relative > 0, size, now.largest),
+            )
+            worst.excess = greater(excess, worst.excess)
+            worst.useless |= (excess > 1) & (error > budgets.WORST_PRECISION * size)
+
+        after_chain = (now.stage == _CHAIN_ERRORS) & ~now.levelling
+        levels = worst.useless & now.eliminating & self._has_choice & ~now.levelling
         at_floor = now.eliminating | now.failed | (now.caution * now.share < ledger.roundoff)
-        again = jnp.where(after_chain, _ERRORS, jnp.where(at_floor, _DONE, _VALUES))
-        now.stage = jnp.where(worst.excess <= 1, _DONE, again)
+        again = jnp.where(after_chain, _ERRORS, jnp.where(at_floor & ~levels, _DONE, _VALUES))
+        now.stage, now.levelling = (
+            jnp.where(worst.excess <= 1, _DONE, again),
+            now.levelling | levels,
+        )
         now.caution /= jnp.where(after_chain, 1, 4 * worst.excess)
         now.factorised &= after_chain
         ledger.fail((now.stage == _DONE) & ~(worst.excess < jnp.inf))

@@ -360,10 +360,10 @@ class MDP(Record):
     def _outline(self) -> Outline | None:
         """Of a sparse model on a CPU, if its successors are known. It is no part of the pytree."""
         if "_known_outline" not in vars(self):
-            stored = isinstance(self.pairs, Table) and self.pairs.tuning.sequential
-            vars(self)["_known_outline"] = (
-                Outline.of(self.pairs.form, self.pairs.terminal) if stored else None
-            )
+            table, outline = self.pairs, None
+            if isinstance(table, Table) and table.tuning.sequential:
+                outline = Outline.of(table.form, table.terminal)
+            vars(self)["_known_outline"] = outline
         return vars(self)["_known_outline"]
 
     def _outlined_as(self, source: "MDP") -> "MDP":

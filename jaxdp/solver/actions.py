@@ -27,13 +27,15 @@ def q_values(mdp: MDP, solution: Solution | Numbers) -> Float[Array, "*space A"]
         and NaN after a failed solve.
 
     Raises:
-        ValueError: If the values have another shape.
+        ValueError: If the values have another shape, or come from `reach`.
 
     Example:
         >>> mdp = jaxdp.problems.car_rental()
         >>> jaxdp.q_values(mdp, jaxdp.solve(mdp)).shape
         (21, 21, 11)
     """
+    if isinstance(solution, Solution) and solution._holds_chances:
+        raise ValueError("the chances from reach ignore the rewards, so they give no action values")
     gain = getattr(solution, "gain", None)
     arguments.check_model(mdp, needs_discount=gain is None)
     values = solution.values if isinstance(solution, Solution) else jnp.asarray(solution)

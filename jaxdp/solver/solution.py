@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Num
 
-from jaxdp.backend import Record, is_traced, static
+from jaxdp.backend import Record, is_traced, spelled, static
 from jaxdp.backend.arrays import nan_where, working_dtype, zero_invalid
 from jaxdp.backend.shapes import AnyArray, Flag, Floats, Integer, Numbers, Scalar
 from jaxdp.bellman import Risk
@@ -17,6 +17,13 @@ from jaxdp.model.precision import BUILT_IN_FLOAT32
 
 ArrayT = TypeVar("ArrayT", Array, np.ndarray)
 Numeric: TypeAlias = Num[Array, "..."]
+
+#: The `limits` of a solution from `reach`.
+CHANCES = 0.0, 1.0
+_UNPROVED_CHANCES = (
+    "some chance cannot be proved to within rtol of itself, as episodes last too long for this "
+    "precision; pass a larger rtol, or strict=False for the bounds that were proved"
+)
 
 
 class Solution(Record):
@@ -61,6 +68,11 @@ class Solution(Record):
     def converged(self) -> Flag:
         """Whether the solve succeeded."""
         return self.status == Status.CONVERGED.value
+
+    @property
+    def _holds_chances(self) -> bool:
+        """Whether it comes from `reach`."""
+        return self.limits == CHANCES
 
     @property
     def lower(self) -> Float[Array, "*space"]:
@@ -184,6 +196,10 @@ def raise_on_failure(
     elif bound is not None and failure in (Status.PRECISION, Status.ILL_CONDITIONED):
         where = f" with an error bound of {bound:.3g}"
     advice = failure.advice
+    unproved = failure in (Status.PRECISION, Status.UNCERTIFIED)
+    if unproved and solution is not None and solution._holds_chances:
+        more_digits = "" if mdp.dtype == jnp.float64 else spelled(", or {more_digits}")
+        where, advice = "", _UNPROVED_CHANCES + more_digits
     if mdp.dtype != working_dtype():
         advice += f"; {BUILT_IN_FLOAT32}"
     raise SolveError(f"{failure.name}{where}: {advice}", failure, solution)

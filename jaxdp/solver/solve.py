@@ -21,7 +21,7 @@ from jaxdp.model.policy import Choice
 from jaxdp.model.start import as_start
 from jaxdp.solver import arguments, plans
 from jaxdp.solver.run import runner
-from jaxdp.solver.solution import PolicyLike, Solution, finished, publish
+from jaxdp.solver.solution import CHANCES, PolicyLike, Solution, finished, publish
 
 
 def solve(
@@ -127,7 +127,7 @@ def reach(
         return runner(None, request, None, None, strict)(Chance(total, bool(minimize)), model)
 
     found = plans.by_structure(run, model, mdp._outline, Total(), request, exact=True)
-    return finished(found._with(limits=(0.0, 1.0)), model, strict)
+    return finished(found._with(limits=CHANCES), model, strict)
 
 
 def solve_average(

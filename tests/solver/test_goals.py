@@ -78,10 +78,24 @@ def test_the_car_rentals_chances_match_a_linear_solve():
     assert (steps @ truth <= truth[:, None] * (1 + 1e-6)).all()
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("ups", [(0.6, 0.4), (0.4, 0.6)])
+def test_actions_that_tie_because_their_chances_underflow(ups):
+    height = np.arange(3000)
+    successors = np.stack([height + 1, height - 1], 1).clip(0, 2999)[:, None]
+    form = Sparse(*np.broadcast_arrays(successors, np.array([[up, 1 - up] for up in ups])))
+    least = jaxdp.reach(MDP(form, np.zeros(3000)), height == 2999, height == 0, minimize=True)
+    truth = (2 / 3) ** (2999.0 - height[1600:])
+    np.testing.assert_allclose(least.values[1600:], truth, rtol=1e-6)
+    assert least.upper[:1000].max() < 1e-270
+
+
 def test_a_chain_whose_episodes_last_for_ages():
     # Haddad and Monmege's example. An episode takes about 2 ** 100 steps.
     solution = jaxdp.reach(slippery_ladder(100, 0.7), np.arange(201) == 0)
     assert solution.lower[100] <= 0.7 <= solution.upper[100] <= 0.7 + 1e-10
+    with pytest.raises(ValueError, match="chances from reach"):
+        jaxdp.q_values(slippery_ladder(100, 0.7), solution)
 
 
 def test_dead_ends_are_worth_minus_infinity_and_the_rest_is_solved():
