@@ -6,7 +6,7 @@ is measured as in `tuning.py`.
 
 import jax.numpy as jnp
 
-from jaxdp.backend.shapes import Scalar
+from jaxdp.backend.shapes import Integer, Scalar
 
 # Giving up
 
@@ -136,8 +136,8 @@ FIRST_PASSES = 16
 #: falls short, they go on with a smaller share.
 FIRST_CAUTION = 1e-4
 #: The passes over one component after which Krylov steps take over. If those fail too, passes get
-#: a second turn, of up to `MAX_STEPS`.
-PASSES_BEFORE_KRYLOV = 5000
+#: a second turn, in which they may read so many entries.
+PASSES_BEFORE_KRYLOV, LAST_RESORT_ENTRIES = 5000, 10**10
 #: Each round of a search for end components, or for states that surely end, may peel off only one.
 MOST_PEELINGS = 200
 
@@ -183,8 +183,9 @@ def opening_margin(states: int) -> float:
     return 4 * opening_patience(states)
 
 
-def most_lifts(states: int) -> int:
-    """The passes that may raise an upper bound before the solve is `UNCERTIFIED`."""
+def most_lifts(states: int | Integer) -> int | Integer:
+    """The passes that may raise a bound, or improve a block's policy, before
+    the solve is `UNCERTIFIED`."""
     return 5000 + states // 4
 
 

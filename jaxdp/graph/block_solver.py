@@ -152,7 +152,7 @@ class BlockSolver:
             x[node] = jnp.where(stage == _VALUES, block.gain[pair], error)
 
         def may_go_on() -> Flag:
-            most = jnp.where(now.eliminating, budgets.MAX_STEPS, self._aim.passes)
+            most = jnp.where(now.eliminating, budgets.most_lifts(size.nodes), self._aim.passes)
             return ~loop.settled & ~now.failed & (now.passes < most)
 
         @repeat_while(may_go_on)
@@ -244,7 +244,7 @@ class BlockSolver:
         def _(node: Integer) -> None:
             upper[node] = values[node] + self._x[node]
 
-        self._now.failed |= ~raise_above_all(self.block, upper, self._aim.passes)
+        self._now.failed |= ~raise_above_all(self.block, upper)
 
         @self._each_node
         def _(node: Integer) -> None:

@@ -13,7 +13,7 @@ from jaxdp.backend.shapes import Flag, Integer
 from jaxdp.graph.block import Block
 
 
-def raise_above_all(block: Block, upper: Cells, most_passes: int | Integer) -> Flag:
+def raise_above_all(block: Block, upper: Cells) -> Flag:
     """Raise `upper` until no pair improves on it. Returns whether that was reached."""
     ledger, now = block.ledger, Variables(passes=0, raised=True)
 
@@ -40,7 +40,7 @@ def raise_above_all(block: Block, upper: Cells, most_passes: int | Integer) -> F
         short = ~(most.needed <= upper[node])
         upper[node], now.raised = jnp.where(short, most.roomy, upper[node]), now.raised | short
 
-    @repeat_while(lambda: now.raised & (now.passes < most_passes))
+    @repeat_while(lambda: now.raised & (now.passes < budgets.most_lifts(block.size.nodes)))
     def _() -> None:
         now.passes, now.raised = now.passes + 1, False
         each(0, block.size.nodes)(lift)

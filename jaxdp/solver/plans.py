@@ -134,19 +134,22 @@ def by_structure(
     ordered = Ordered(must_end=must_end, undiscounted=undiscounted, exact_rewards=exact)
     large = mdp.num_states > budgets.DIRECT_LIMIT
     goes_first = large and (by_state or _gains_by_order(mdp, outliner(), undiscounted))
+    may_help = undiscounted or by_state
     if goes_first and can_list(mdp.pairs, dense=True):
         if is_being_traced():
             ordered = ordered._with(capacity=_enough_for(mdp, outliner()))
             return run(OrElse(ordered, general, _UNPROVED), as_narrow(mdp))
         if not _ended_in(found := run(_fitted(ordered, mdp), mdp), _UNPROVED):
             return found
+        may_help = int(found.steps) >= budgets.PASSES_BEFORE_KRYLOV
 
     found = in_general(run, mdp, outliner, general, request)
     # A `tol` that rounding rules out is not worth a long compilation.
     unproved = _ended_in(found, _UNPROVED if request.tol is None else (Status.UNCERTIFIED,))
-    if not (unproved and (undiscounted or by_state) and can_list(mdp.pairs, dense=True)):
+    if not (unproved and may_help and can_list(mdp.pairs, dense=True)):
         return found
-    last = run(_fitted(ordered._with(passes=budgets.MAX_STEPS), mdp), mdp)
+    passes = min(budgets.MAX_STEPS, budgets.LAST_RESORT_ENTRIES // _listing(mdp).size)
+    last = run(_fitted(ordered._with(passes=passes), mdp), mdp)
     return found if _ended_in(last, _UNPROVED) and found.error_bound <= last.error_bound else last
 
 
