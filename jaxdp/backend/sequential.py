@@ -28,6 +28,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Shaped
 
+from jaxdp.backend.batching import with_constants
 from jaxdp.backend.shapes import Condition, Flag, Integer, T
 
 Item: TypeAlias = Shaped[Array, ""]
@@ -172,8 +173,21 @@ class _Traced:
 def kernel(block: Block) -> None:
     """Compile the block as one function. Outside one, each operation costs about 50 ns more."""
     code = _Traced(block)
-    results = jax.jit(code.__call__)(code.start)
-    code.finish(set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false"))
+    apply, constants = with_constants(code.__call__, code.start)
+
+    @jax.jit
+    def run(constants: _Contents, start: _Contents) -> tuple[_Contents, Item]:
+        # Before 0.12, JAX crashes if XLA finds an argument unused. This result reads them all.
+        items = [item(x, 0) for x in constants] + [x for x in start if not x.ndim]
+        return apply(constants, start), sum((x != 0 for x in items), jnp.int32(0))
+
+    # For the same reason, XLA must not see that a scalar argument is a constant.
+    arguments = jax.tree.map(
+        lambda x: x if np.ndim(x) else lax.optimization_barrier(x), (constants, code.start)
+    )
+    called = run(*arguments)
+    called = set_xla_metadata(called, xla_cpu_small_call="true", inlineable="false")
+    code.finish(lax.optimization_barrier(called)[0])
 
 
 def _loop(

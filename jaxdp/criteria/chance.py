@@ -24,6 +24,8 @@ def goal_of(goal: StateMask, avoid: StateMask | None, minimize: bool) -> Goal:
 
 
 class Chance(Criterion):
+    """For a model that is stopped at `goal_of` its goal."""
+
     total: Criterion
     minimize: bool = static()
 
@@ -32,10 +34,8 @@ class Chance(Criterion):
 
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         found = self.total.solve(bellman, method, request)
-        chances, errors = (
-            jnp.abs(self._signed(found.results.values).clip(0, 1)),
-            found.error_by_state,
-        )
+        chances = jnp.abs(self._signed(found.results.values).clip(0, 1))  # With no -0.
+        errors = found.error_by_state
         if type(self.total) is Total:  # `Ordered` has found them already.
             certain = self._certain(bellman, found, chances)
             chances, errors = jnp.where(certain, 1, chances), jnp.where(certain, 0, errors)

@@ -5,22 +5,19 @@ gain is the best total of another model, in which nothing pays, but one may stop
 for its gain.
 """
 
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm, take
-from jaxdp.backend.shapes import Flag, Integer, Policy, Scalar, StateMask, Values
+from jaxdp.backend.shapes import Policy, StateMask, Values
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.reachability import class_anchors, never_left
 from jaxdp.criteria.base import Answer, Criterion, Results
+from jaxdp.criteria.class_gains import solve_within
 from jaxdp.forms.sparse import Sparse
 from jaxdp.forms.stoppable import Stoppable
 from jaxdp.graph import chains
-from jaxdp.graph.end_components import EndComponents, find_end_components
+from jaxdp.graph.end_components import find_end_components
 from jaxdp.graph.listing import kind_of_entries
 from jaxdp.methods import Method, Request, linear
 from jaxdp.methods.implicit import solve_system
@@ -53,6 +50,8 @@ class From(Criterion):
 
 
 class Multichain(Criterion):
+    """The gain from each state."""
+
     #: For the policies that must end.
     total: Criterion
 
@@ -61,7 +60,7 @@ class Multichain(Criterion):
         table, actions = bellman.pairs, bellman.pairs.shape[1]
         assert isinstance(table, Table)
         ends = find_end_components(table)
-        within = _solve_within(bellman, ends, request)
+        within = solve_within(bellman, ends, request)
         size = norm(within.gains)
         size = jnp.where(size <= within.error, norm(bellman.backup(None).values), size)
         tolerance = request.tolerance(size)
@@ -99,11 +98,10 @@ class Multichain(Criterion):
         chain, tuning = bellman.chain(answer.policy), bellman.tuning
         pairs = lax.stop_gradient(chain.pairs)
         closed = never_left(pairs, bellman.dtype, True)
-        home = (
-            chains.closed_classes(pairs)[1]
-            if chains.is_narrow(pairs)
-            else class_anchors(pairs, bellman.dtype, jnp.inf, True)[1]
-        )
+        if chains.is_narrow(pairs):
+            home = chains.closed_classes(pairs)[1]
+        else:
+            home = class_anchors(pairs, bellman.dtype, jnp.inf, True)[1]
 
         def in_classes(y: Values) -> Values:
             return y - jnp.where(closed, chain.expect(y) - take(y, home), 0)
@@ -137,79 +135,6 @@ def _stored(bellman: Bellman) -> Bellman:
     return bellman._with(
         pairs=Table(pairs.terminal, None, pairs.tuning, rewards, form), facts=facts
     )
-
-
-class _Within(NamedTuple):
-    """A solve of all the end components, each with its own actions alone."""
-
-    values: Values
-    policy: Policy
-    gains: Values
-    error: Scalar
-    at_floor: Flag
-    standstills: Scalar
-    steps: Integer
-
-
-def _solve_within(whole: Bellman, ends: EndComponents, request: Request) -> _Within:
-    """Policy iteration, with Odoni's bounds in each end component."""
-    table, home, inside = whole.pairs, ends.home, ends.staying.any(0)
-    assert isinstance(table, Table)
-    rewards = jnp.where(inside[None], jnp.where(ends.staying, table.rewards, -jnp.inf), 0)
-    bellman = whole._with(pairs=table._with(rewards=rewards, terminal=~inside))
-
-    def each_range(amounts: Values) -> tuple[Values, Values]:
-        low, high = (
-            take(extreme(amounts, home, home.size), home)
-            for extreme in (jax.ops.segment_min, jax.ops.segment_max)
-        )
-        return low / 2 + high / 2, high / 2 - low / 2
-
-    def step(last: _Within) -> _Within:
-        size = norm(last.values)
-        backup = bellman.backup(last.values, last.policy, bellman.tie_margin(size))
-        d = backup.values - last.values
-        gains, spread = each_range(d)
-        rounding = bellman.rounding(size, norm(backup.values)) + 4 * bellman.roundoff * norm(d)
-        error = spread.max() + rounding + backup.gap.max()
-        standstills = last.standstills + (
-            (backup.policy == last.policy).all() & (error > last.error / 10)
-        )
-
-        less = budgets.regularising_discount(bellman.roundoff, standstills)
-        chain = bellman.chain(backup.policy).with_less_discount(less)
-        inverse = chain.inverse()
-
-        def operator(x: Values) -> Values:
-            return chain.discounted(chain.expect(x) - (take(x, home) if inverse is None else 0))
-
-        b = d - backup.gap - gains
-        values = (
-            last.values
-            + linear.solve(operator, b, damping=budgets.CHAIN_DAMPING, inverse=inverse)[0]
-        )
-        at_floor = (spread.max() <= rounding) | (standstills > budgets.CLASS_STANDSTILLS)
-        return _Within(
-            values - each_range(values)[0],
-            backup.policy,
-            gains,
-            error,
-            at_floor,
-            standstills,
-            last.steps + 1,
-        )
-
-    def going(last: _Within) -> Flag:
-        met = last.error <= request.tolerance(norm(last.gains)) / 4
-        return (
-            ~met & ~last.at_floor & (last.steps < budgets.CLASS_ROUNDS) & (bellman.facts.fault == 0)
-        )
-
-    zeros, first = jnp.zeros(home.size, bellman.dtype), bellman.backup(None).policy
-    start = _Within(
-        zeros, first, zeros, zeros[0] + jnp.inf, jnp.array(False), zeros[0], jnp.int32(0)
-    )
-    return lax.while_loop(going, step, start)
 
 
 def _relative_values(

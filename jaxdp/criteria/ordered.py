@@ -63,11 +63,9 @@ class Ordered(Total):
         )
 
     def _aim(self, request: Request) -> Aim:
-        passes = (
-            self.passes
-            if request.max_steps is None
-            else jnp.minimum(self.passes, request.max_steps)
-        )
+        passes = self.passes
+        if request.max_steps is not None:
+            passes = jnp.minimum(passes, request.max_steps)
         if request.tol is None and request.rtol is None:
             return Aim(budgets.DEFAULT_TOLERANCE, 0.0, 0.0, passes, self.allowance)
         absolute, relative = (0.0 if x is None else x for x in (request.tol, request.rtol))

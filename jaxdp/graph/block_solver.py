@@ -38,6 +38,8 @@ _VALUES, _CHAIN_ERRORS, _ERRORS, _DONE = range(4)
 
 
 class BlockSolver:
+    """After `solve`, it holds each node's value and error, and the block holds their policy."""
+
     def __init__(self, block: Block, factors: Factors, capacity: Capacity, aim: Aim) -> None:
         self.block, self.ledger, self._factors, self._aim = block, block.ledger, factors, aim
         dtype, zero, nodes = block.ledger.dtype, block.ledger.zero, capacity.states

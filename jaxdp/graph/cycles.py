@@ -17,6 +17,8 @@ from jaxdp.graph.survey import Survey
 
 
 class Cycles:
+    """The graph settles what it can, and the rest becomes a `Block` for the `BlockSolver`."""
+
     def __init__(self, ledger: Ledger, capacity: Capacity, aim: Aim) -> None:
         self.ledger, self._interior = ledger, Interior(ledger, capacity)
         self._components = Components(capacity.states)

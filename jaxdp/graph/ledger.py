@@ -1,5 +1,5 @@
-"""The values found so far, each with a bound on its error; and the solution of a
-state that is on no cycle but its own loops."""
+"""The values found so far, each with a bound on its error; and the solution of a state that is on
+no cycle but its own loops."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,15 +8,7 @@ import jax.numpy as jnp
 
 from jaxdp.backend import Record, static
 from jaxdp.backend.arrays import pick, unit_roundoff
-from jaxdp.backend.sequential import (
-    Cells,
-    Variables,
-    each,
-    greater,
-    item,
-    lesser,
-    when,
-)
+from jaxdp.backend.sequential import Cells, Variables, each, greater, item, lesser, when
 from jaxdp.backend.shapes import ByAction, Flag, Integer, Policy, Scalar
 from jaxdp.graph.listing import END, Listing, Visit
 from jaxdp.model import Status, flag
@@ -42,9 +34,10 @@ class Outlook(NamedTuple):
     """A pair's reward, and its transitions that leave some set of states for solved ones."""
 
     reward: Scalar
-    #: Their total chance; and the sums of each chance times its successor's value, that value's
-    #: magnitude and its error. The first two include the reward.
+    #: Their total chance.
     leaving: Scalar
+    #: The sums of each chance times its successor's value, that value's magnitude, and its error.
+    #: The first two include the reward.
     total: Scalar
     magnitude: Scalar
     error: Scalar
@@ -59,6 +52,8 @@ class Outlook(NamedTuple):
 
 
 class Ledger:
+    """Each state's value, error and action, and the reading of pairs against them."""
+
     def __init__(self, problem: Problem, first_actions: Policy) -> None:
         self.problem, self.listing = problem, problem.listing
         self.dtype = problem.rewards.dtype

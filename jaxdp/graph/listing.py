@@ -107,9 +107,8 @@ class Listing(Record):
         tail, count = self.entries.tail, item(self.actions, state) * self.shape[2]
         if tail is None:
             return 0, count
-        return jnp.where(
-            count > 0, item(tail.starts, state) - item(tail.starts, state + 1), 0
-        ), count
+        in_tail = item(tail.starts, state + 1) - item(tail.starts, state)
+        return jnp.where(count > 0, -in_tail, 0), count
 
     def transition(self, state: Integer, edge: Integer) -> tuple[Integer, Scalar]:
         """The successor and the chance of one of a state's edges."""
@@ -153,7 +152,6 @@ class Targets(NamedTuple):
         (size, actions, width), tail = self.listing.shape, self.listing.entries.tail
         first = state * actions * width
         if tail is not None:
-            first = jnp.where(
-                edge < 0, size * actions * width + item(tail.starts, state + 1), first
-            )
+            after_tail = size * actions * width + item(tail.starts, state + 1)
+            first = jnp.where(edge < 0, after_tail, first)
         return item(self.targets, first + edge)

@@ -9,6 +9,8 @@ from jaxdp.graph.ledger import Ledger, Outlook
 
 
 class Survey:
+    """A summary of the pairs that `note` is shown."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, zero = ledger, ledger.zero
         self._seen = Variables(gains=False, costs=False)

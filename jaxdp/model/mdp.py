@@ -303,14 +303,8 @@ class MDP(Record):
             MDP(states=(21, 21), actions=11, discount=0.5)
         """
         self.check_single()
-        if others := changes.keys() - {
-            "discount",
-            "rewards",
-            "metrics",
-            "states",
-            "actions",
-            "terminal",
-        }:
+        replaceable = {"discount", "rewards", "metrics", "states", "actions", "terminal"}
+        if others := changes.keys() - replaceable:
             raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
         if self.dtype.itemsize < working_dtype().itemsize:
             raise ValueError(
@@ -478,9 +472,8 @@ def _findings(raw: Raw) -> Findings:
 def _stopped(pairs: Pairs, facts: Facts, goal: Goal) -> tuple[Pairs, Facts]:
     pairs = pairs.stopped_at(goal)
     episodic = goal.stops.any() | (False if facts.episodic is None else facts.episodic)
-    facts = facts._with(
-        episodic=episodic, cancelled=facts.cancelled if goal.prizes is None else None
-    )
+    cancelled = facts.cancelled if goal.prizes is None else None
+    facts = facts._with(episodic=episodic, cancelled=cancelled)
     return pairs._with(form=None) if isinstance(pairs, Table) else pairs, facts
 
 

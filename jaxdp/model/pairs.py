@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
 
 from jaxdp.backend import Record, Tuning
 from jaxdp.backend.arrays import pick, take
+from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import (
     ByAction,
     Flag,
@@ -171,22 +172,18 @@ class Table(Pairs):
 
     def stopped_at(self, goal: Goal) -> "Table":
         stops, prizes = goal
-        paid = (
-            jnp.where(self.if_terminal(False, stops)[None], 0, self.rewards)
-            if prizes is None
-            else prizes[None]
-        )
+        if prizes is None:
+            paid = jnp.where(self.if_terminal(False, stops)[None], 0, self.rewards)
+        else:
+            paid = prizes[None]
         rewards = jnp.where(self.allowed, paid, -jnp.inf).astype(self.rewards.dtype)
         return self._with(terminal=self.if_terminal(True, stops), rewards=rewards)
 
     def shunning(self, doom: Doom, own: StateMask | None = None) -> "Table":
         """`own` are the doomed among this table's states, if it is a block of the model."""
         own, marks = doom.states if own is None else own, doom.states.astype(self.rewards.dtype)
-        enters = lax.cond(
-            doom.states.any(),
-            lambda: self.largest(marks) > 0,
-            lambda: jnp.zeros(self.rewards.shape, bool),
-        )
+        fixed, none = lax.stop_gradient(self), jnp.zeros(self.rewards.shape, bool)
+        enters = when(doom.states.any(), lambda _: fixed.largest(marks) > 0, none)
         rewards = jnp.where(own[None] & doom.forfeit, jnp.minimum(self.rewards, 0), self.rewards)
         return self._with(rewards=jnp.where(enters & ~own[None], -jnp.inf, rewards))
 

@@ -53,8 +53,8 @@ class Recomputed(Pairs):
         """Whether a policy takes one action in each state, so that no other is computed."""
         return self.choice is not None and self.choice.ndim == 1
 
-    def table(self, states: Indices) -> tuple[Table, Findings]:
-        """The rows of some states, checked and normalised."""
+    def table(self, states: Indices, kept: bool = False) -> tuple[Table, Findings]:
+        """The rows of some states, checked and normalised; with more care if they are `kept`."""
         # The function is called only where its result counts. Elsewhere it could give NaN,
         # which masking would hide from the values but not from their gradient.
         source, terminal, worth = states, None, jnp.zeros(())
@@ -75,7 +75,7 @@ class Recomputed(Pairs):
         by_state = jax.vmap(by_pair, (0, 0 if actions.ndim == 2 else None))
         successors, rewards, chances = by_state(source, actions)
         raw = Raw(Sparse(successors, chances), rewards, allowed, terminal, worth, self.tuning)
-        table, findings = validation.tabulate(raw, self.sizes[0])
+        table, findings = validation.tabulate(raw, self.sizes[0], kept=kept)
         for goal, _ in self.goals:
             table = table.stopped_at(jax.tree.map(lambda array: take(array, states), goal))
         if self.doom is not None:
@@ -127,7 +127,7 @@ class Recomputed(Pairs):
         """One pass: these pairs, as a table if `store`; their facts; the state most at fault."""
 
         def block(start: Integer, states: Indices) -> PyTree:
-            table, findings = self.table(states)
+            table, findings = self.table(states, kept=store)
             facts = validation.summarise(table, findings)
             facts = jax.tree.map(lambda fact: jnp.broadcast_to(fact, states.shape), facts)
             # Blocks are joined along their first axis.

@@ -109,10 +109,13 @@ def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Flag]:
     return bare, summarise(table, findings), raw.form._is_clean(raw.form.shape[0])
 
 
-def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findings]:
+def tabulate(
+    raw: Raw, count: int, in_place: bool = False, kept: bool = True
+) -> tuple[Table, Findings]:
     """Check and normalise some rows of a model with `count` states.
 
-    `in_place` leaves the probabilities as they are, and keeps a scale for each row.
+    `in_place` leaves the probabilities as they are, and keeps a scale for each row. Rows that
+    are `kept` have their rewards averaged as `Bellman.carefully` assumes.
     """
     dtype, tuning = working_dtype(), raw.tuning
     form = tuning.applied_to(arrays.cast_floats(raw.form, dtype))
@@ -137,10 +140,8 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     if by_successor:
         rewards = without_underflow(jnp.where(used.T[..., None], rewards, 0), dtype)
         payments = form.payments(rewards)
-        careful = Careful.of(form, dtype)
-        rewards, cancelled = (
-            _averaged(form, rewards) if careful is None else _averaged(careful, payments.rows)
-        )
+        careful = Careful.of(form, dtype) if kept else None
+        rewards, cancelled = _averaged(form, rewards, careful)
         used &= -jnp.inf != rewards.T
     rewards = rewards.T
 
@@ -177,10 +178,10 @@ def tabulate(raw: Raw, count: int, in_place: bool = False) -> tuple[Table, Findi
     return Table(raw.terminal, payments, tuning, rewards, form), findings
 
 
-def _averaged(form: Form, rewards: ByEntry) -> tuple[ByState, ByAction]:
+def _averaged(form: Form, rewards: ByEntry, careful: Careful | None) -> tuple[ByState, ByAction]:
     """Expected rewards and their cancellation. An impossible successor's reward is ignored."""
     finite = jnp.where(jnp.isfinite(rewards), rewards, 0)
-    mean = form.average(finite)
+    mean = form.average(finite) if careful is None else careful.average(form.payments(finite).rows)
     form, finite = lax.stop_gradient((form, finite))
     gains, losses = form.average(finite.clip(min=0)), form.average((-finite).clip(min=0))
 
