@@ -181,11 +181,8 @@ def kernel(block: Block) -> None:
         items = [item(x, 0) for x in constants] + [x for x in start if not x.ndim]
         return apply(constants, start), sum((x != 0 for x in items), jnp.int32(0))
 
-    # For the same reason, XLA must not see that a scalar argument is a constant.
-    arguments = jax.tree.map(
-        lambda x: x if np.ndim(x) else lax.optimization_barrier(x), (constants, code.start)
-    )
-    called = run(*arguments)
+    # For the same reason, XLA must not see that an argument is a constant.
+    called = run(*jax.tree.map(lax.optimization_barrier, (constants, code.start)))
     called = set_xla_metadata(called, xla_cpu_small_call="true", inlineable="false")
     code.finish(lax.optimization_barrier(called)[0])
 
