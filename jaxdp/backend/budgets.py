@@ -138,6 +138,8 @@ FIRST_CAUTION = 1e-4
 #: The passes over one component after which Krylov steps take over. If those fail too, passes get
 #: a second turn, in which they may read so many entries.
 PASSES_BEFORE_KRYLOV, LAST_RESORT_ENTRIES = 5000, 10**10
+#: The passes that may find the ways out of a component whose exits are all alike.
+ROUTING_PASSES = 8
 #: Each round of a search for end components, or for states that surely end, may peel off only one.
 MOST_PEELINGS = 200
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from jaxdp.backend.sequential import Cells, Variables, each, lesser, when
-from jaxdp.backend.shapes import Integer, Scalar
+from jaxdp.backend.shapes import Integer, Scalar, StateMask
 from jaxdp.backend.storage import factor_room
 from jaxdp.graph.block import Block
 from jaxdp.graph.block_solver import Aim, BlockSolver
@@ -13,13 +13,16 @@ from jaxdp.graph.components import Components
 from jaxdp.graph.factors import Factors
 from jaxdp.graph.interior import Capacity, Interior
 from jaxdp.graph.ledger import Ledger
+from jaxdp.graph.plateau import settle_plateau
 from jaxdp.graph.survey import Survey
 
 
 class Cycles:
     """The graph settles what it can, and the rest becomes a `Block` for the `BlockSolver`."""
 
-    def __init__(self, ledger: Ledger, capacity: Capacity, aim: Aim) -> None:
+    def __init__(self, ledger: Ledger, capacity: Capacity, aim: Aim, pays: StateMask) -> None:
+        """`pays` are the states that have a reward other than 0."""
+        self._pays = pays
         self.ledger, self._interior = ledger, Interior(ledger, capacity)
         self._components = Components(capacity.states)
         room = factor_room(capacity.states, capacity.entries)
@@ -40,6 +43,17 @@ class Cycles:
         def _(i: Integer) -> None:
             number[member(i)] = i + 1
 
+        # A discount, or a transition that ends the episode, is an exit that no edge shows.
+        hidden_exits = (
+            ledger.problem.discount is not None or ledger.listing.entries.ends is not None
+        )
+        if hidden_exits or ledger.listing.shape[1] == 1:
+            return self._solve(size, member, share)
+        settled = settle_plateau(ledger, size, member, number, self._pays)
+        when(~settled)(lambda: self._solve(size, member, share))
+
+    def _solve(self, size: Integer, member: Callable[[Integer], Integer], share: Scalar) -> None:
+        ledger, number = self.ledger, self._number
         survey, is_chain = Survey(ledger), ledger.listing.shape[1] == 1
         if is_chain:
             self._build_chain(size, member, survey)

@@ -122,6 +122,12 @@ class Listing(Record):
             jnp.where(edge < 0, item(tail.probabilities, place), chance),
         )
 
+    def action_of(self, state: Integer, edge: Integer) -> Integer:
+        action, tail = edge // self.shape[2], self.entries.tail
+        if tail is None:
+            return action
+        return jnp.where(edge < 0, item(tail.actions, item(tail.starts, state + 1) + edge), action)
+
     def target(self, state: Integer, edge: Integer) -> Integer:
         target, chance = self.transition(state, edge)
         return jnp.where((chance > 0) & (target != END), target, state)

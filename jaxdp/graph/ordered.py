@@ -19,7 +19,7 @@ from jaxdp.backend.sequential import (
     sequential,
     when,
 )
-from jaxdp.backend.shapes import Integer, Policy, Scalar, Values
+from jaxdp.backend.shapes import Integer, Policy, Scalar, StateMask, Values
 from jaxdp.graph.block_solver import Aim
 from jaxdp.graph.components import Components
 from jaxdp.graph.cycles import Cycles
@@ -36,6 +36,8 @@ class Structure(NamedTuple):
     #: As in `Listing`; and each state's first allowed action.
     actions: Policy
     first_actions: Policy
+    #: The states with a reward other than 0.
+    pays: StateMask
     size: Integer
     order: Int[Array, " S"]
     stop: Int[Array, " S"]
@@ -58,12 +60,10 @@ class Solved(NamedTuple):
 @functools.partial(sequential, static_argnums=2)
 def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> Structure:
     listing, size, allowed = Listing.of(table), table.shape[0], table.allowed
-    if must_end:
-        counts = table.ending() > 0
-    else:
-        counts = (table.rewards != 0) | (cancelled is not None and cancelled > 0)
+    pays = (allowed & (table.rewards != 0)).any(0) | (cancelled is not None and cancelled > 0)
+    matters = (allowed & (table.ending() > 0)).any(0) if must_end else pays
     numbers = jnp.arange(table.shape[1], dtype=jnp.int32)[:, None]
-    matters, first = (allowed & counts).any(0), jnp.where(allowed, numbers, len(numbers)).min(0)
+    first = jnp.where(allowed, numbers, len(numbers)).min(0)
     components, graph = Components(size), Targets.of(listing)
     at = Variables(size=0, start=0, on_cycles=0, states=0, pairs=0, entries=0)
 
@@ -96,6 +96,7 @@ def find_structure(table: Table, cancelled: Scalar | None, must_end: bool) -> St
     return Structure(
         listing.actions,
         first,
+        pays,
         at.size,
         components.order.contents,
         components.stop.contents,
@@ -113,7 +114,9 @@ def solve_in_order(
     at = Variables(start=0)
     ledger.fail((structure.largest > jnp.array(capacity or 0)).any())
     ledger.outcome.status = jnp.where(fault != 0, fault, ledger.outcome.status)
-    cycles = capacity and Cycles(ledger, Capacity(*(count + 1 for count in capacity)), aim)
+    cycles = capacity and Cycles(
+        ledger, Capacity(*(count + 1 for count in capacity)), aim, structure.pays
+    )
 
     @kernel
     def _() -> None:
