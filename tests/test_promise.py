@@ -23,6 +23,7 @@ THOROUGH = {
     "reach scipy ordered float64": [],
     "reach factored default float64": [],
     "relative sparse ordered float32": [],
+    "relative dense default float64": [259, 283, 411, 457, 657],
     "relative dense passes float64": [],
     "must_end recomputed default float64": [],
     "multichain sparse default float64": [],

@@ -38,9 +38,21 @@ def test_a_long_queue_has_derivatives():
 def test_fair_ruin():
     assert_certified(jaxdp.solve(ruin(SIZE)), HEIGHT / (SIZE - 1))
     durations = HEIGHT * (SIZE - 1.0 - HEIGHT)
-    assert_certified(jaxdp.solve(ruin(SIZE, cost=1.0, prize=0.0)), -durations, tol=1e-4)
+    assert_certified(jaxdp.solve(ruin(SIZE, cost=1.0, prize=0.0)), -durations, 1e-4, 0)
     slope = jax.grad(lambda up: jaxdp.solve(ruin(SIZE, up)).values[1000])(0.5)
     assert slope == pytest.approx(2 * durations[1000] / (SIZE - 1), rel=1e-6)
+
+
+@pytest.mark.thorough
+def test_a_loop_inherits_the_error_of_where_it_leads():
+    # Two more states pass between themselves, until they enter a fair ruin at height 1,000.
+    successors = np.stack([HEIGHT + 1, HEIGHT - 1], 1).clip(0, SIZE - 1)
+    successors = np.concatenate([successors, [[SIZE + 1, 1000], [SIZE, 1000]]])[:, None]
+    states = np.arange(SIZE + 2)
+    mdp = MDP(Sparse(successors, np.full(successors.shape, 0.5)), 0 * states)
+    solution = jaxdp.reach(mdp, states == SIZE - 1, states == 0)
+    assert solution.lower[-1] <= solution.lower[1000] <= 1000 / (SIZE - 1)
+    assert solution.upper[-1] >= solution.upper[1000] >= 1000 / (SIZE - 1)
 
 
 @pytest.mark.thorough
