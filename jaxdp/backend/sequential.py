@@ -29,7 +29,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Shaped
 
 from jaxdp.backend.batching import with_constants
-from jaxdp.backend.shapes import Condition, Flag, Integer, T
+from jaxdp.backend.shapes import AnyArray, Condition, Flag, Integer, T
 
 Item: TypeAlias = Shaped[Array, ""]
 Items: TypeAlias = Shaped[Array, " n"]
@@ -176,9 +176,9 @@ def kernel(block: Block) -> None:
     apply, constants = with_constants(code.__call__, code.start)
 
     @jax.jit
-    def run(constants: _Contents, start: _Contents) -> tuple[_Contents, Item]:
+    def run(constants: list[AnyArray], start: _Contents) -> tuple[_Contents, Item]:
         # Before 0.12, JAX crashes if XLA finds an argument unused. This result reads them all.
-        items = [item(x, 0) for x in constants] + [x for x in start if not x.ndim]
+        items = [item(jnp.asarray(x), 0) for x in constants] + [x for x in start if not x.ndim]
         return apply(constants, start), sum((x != 0 for x in items), jnp.int32(0))
 
     # For the same reason, XLA must not see that an argument is a constant.
