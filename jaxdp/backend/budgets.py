@@ -110,7 +110,7 @@ PASSES_A_MARGIN = 64
 #: A model is narrow if a breadth-first search from some state goes `LEAST_DEPTH` levels deep, and
 #: `NARROW_RATIO` times as deep as its widest level, which has at most `WIDEST_NARROW` states.
 LEAST_DEPTH, NARROW_RATIO, WIDEST_NARROW = 64, 4, 96
-#: Where its successors are traced, it is taken for narrow if a state has at most so many.
+#: Where its successors are traced, it is taken for narrow if no state has more entries than this.
 THIN_STATE = 9
 #: Below discount 1, the graph is looked at only from this many states times steps in the horizon,
 #: and from this discount. With less, Krylov steps finish before other code is compiled.
@@ -125,8 +125,8 @@ ORDERED_FROM, LARGEST_SHARE = 20_000, 0.5
 LEAST_LEAK, VANISHING_LEAK = 1 / 16, {"float64": 1e-40, "float32": 1e-18}
 #: Elimination stops once it has spent more than its allowance for the rows so far and so many more.
 HEAD_START = 500
-#: That allowance, in operations a row: for a chain whose Krylov steps have stalled, which admits a
-#: corridor about 60 states wide; and at first in a component, where passes are the other way.
+#: That allowance, in operations a row: for a narrow chain, such as a corridor; and at first in a
+#: component, where passes are the other way.
 CHAIN_ALLOWANCE, FIRST_ALLOWANCE = 4000, 200
 #: The Gauss-Seidel passes that carry improvements along between two eliminations.
 PASSES_A_POLICY = 6
@@ -186,8 +186,7 @@ def opening_margin(states: int) -> float:
 
 
 def most_lifts(states: int | Integer) -> int | Integer:
-    """The passes that may raise a bound, or improve a block's policy, before
-    the solve is `UNCERTIFIED`."""
+    """The passes that may raise a bound, or improve a block's policy, before `UNCERTIFIED`."""
     return 5000 + states // 4
 
 
