@@ -21,6 +21,7 @@ from jaxdp.cli.wording import State, refuse
 from jaxdp.io.cells import find_label
 from jaxdp.io.sheets import READABLE_SUFFIXES, WORKBOOK_SUFFIXES
 from jaxdp.io.transitions import read_table_model
+from jaxdp.io.umb_index import INIT
 from jaxdp.io.umb_reading import UmbModel, read_umb_model
 from jaxdp.io.workbooks import sheet_names
 from jaxdp.model import MDP
@@ -208,7 +209,7 @@ def _from_umb(path: Path, files: FileOptions) -> Problem:
     if files.minimize and files.maximize:
         raise ValueError("give --min or --max, not both")
     umb = read_umb_model(path, files.reward, costs=files.minimize)
-    start = (int(umb.labels["init"].argmax()),)
+    start = (int(umb.labels[INIT].argmax()),)
 
     def model(discount: Number = 1.0) -> MDP:
         if not umb.structures:
