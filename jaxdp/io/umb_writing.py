@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxdp.backend import brief
 from jaxdp.backend.shapes import Numbers
-from jaxdp.io.libraries import to_scipy
+from jaxdp.io.export import to_scipy
 from jaxdp.io.sheets import check_output, replacing
 from jaxdp.io.umb_index import (
     BRANCHES,

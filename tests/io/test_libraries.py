@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import jaxdp
-from jaxdp.io import from_gymnasium, from_mdptoolbox, from_quantecon, libraries, to_scipy
+from jaxdp.io import export, from_gymnasium, from_mdptoolbox, from_quantecon, to_scipy
 from tests import forms, oracles
 from tests.helpers import assert_certified, thorough_except
 
@@ -206,7 +206,7 @@ def episodic_tensor():
 @pytest.mark.parametrize("form", forms.FORMS)
 def test_every_form_goes_to_scipy(form, monkeypatch):
     # Several blocks, of which the last is not full.
-    monkeypatch.setattr(libraries, "_BLOCK_ENTRIES", 5 * forms.STATES * forms.ACTIONS)
+    monkeypatch.setattr(export, "_BLOCK_ENTRIES", 5 * forms.STATES * forms.ACTIONS)
     assert_matrix(to_scipy(forms.build(form, forms.THETA, 0.9, episodic=True)), episodic_tensor())
 
 
