@@ -99,6 +99,8 @@ TIE_FACTOR = 16
 TIE_BOUND_GROWTH = 4
 #: Backups stop tightening the bounds of single states once none falls below this share of itself.
 LEAST_SHRINKING = 1 - 1e-6
+#: In a user's own form, one expectation serves the pairs whose next values are within this factor.
+MAGNITUDES_A_LEVEL = 16
 #: An upper bound starts this many times as far above the values as the lower one is below.
 FIRST_LIFT = 2.5
 #: The margin of an upper bound grows by its first size in this many passes, so that a wide region

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from typer import Option
@@ -126,13 +125,10 @@ def _solve(question: Question, name: str, mdp: MDP, start: State, points: _Point
         best = jaxdp.optimal_actions(model, solution).reshape(-1, *shape)[0]
         # In a state that is worth -inf, all actions tie.
         best |= model.allowed & ~best.any(1, keepdims=True)
-        gains = solution.gains
         return {
             "start_value": objective(model, solution)[start],
             "best_actions": best.ravel(),
-            "gains_differ": jnp.array(
-                gains is not None and jnp.ptp(gains) > 2 * solution.error_bound
-            ),
+            "gains_differ": solution.gains_differ,
         }
 
     shape = mdp.num_states, mdp.num_actions

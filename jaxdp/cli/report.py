@@ -78,7 +78,7 @@ def solution_text(
     values, policy = (first_step(mdp, np.asarray(x)) for x in (solution.values, solution.policy))
     lines = [f"At the first of {legend.horizon} steps\n"] if legend.horizon else []
     noun, remark = "", "the values are relative"
-    if solution.gains is not None and np.ptp(np.asarray(solution.gains)) > 2 * solution.error_bound:
+    if solution.gains is not None and solution.gains_differ:
         # Relative values cannot be compared between states whose gains differ.
         values, noun = np.asarray(solution.gains), f"average {legend.reward_noun}"
         remark = "it differs between states"

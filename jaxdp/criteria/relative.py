@@ -48,9 +48,7 @@ def meeting_rtol(
     if request.rtol is None:
         return answer
     answer = answer.with_errors()
-    # A user's expectation, by FFT say, may round in proportion to the largest value.
-    foreign = isinstance(bellman.pairs, Table) and _holds_foreign(bellman.pairs.form)
-    if bellman.temperature is None and bellman.is_risk_neutral and not foreign:
+    if bellman.temperature is None and bellman.is_risk_neutral:
         answer = _tightened(bellman.carefully(), request, answer, ignored)
     return judged(request, answer, ignored)
 
@@ -133,14 +131,39 @@ def _shrunk(bellman: Bellman, last: _Range) -> _Range:
 def _worth(bellman: Bellman, table: Table, values: Values, side: int) -> ByAction:
     """What each pair is worth at most, given these next values; or at least, if `side` is -1."""
     terms, discount, cancelled = bellman.facts.terms, bellman.greatest_discount, _cancelled(bellman)
-    size = jnp.abs(jnp.where(table.allowed, table.rewards, 0)) + cancelled
-    size += discount * table.expect(jnp.abs(values))
+    if _holds_foreign(table.form):
+        worth, read = _by_magnitude(bellman, table, values)
+    else:
+        worth, read = bellman.action_values(table, values), table.expect(jnp.abs(values))
+    size = jnp.abs(jnp.where(table.allowed, table.rewards, 0)) + cancelled + discount * read
     # The discount's own rounding is one of these.
     rounding = (2 * terms + 12) * bellman.roundoff
     underflow = (2 * terms + 8) * jnp.finfo(values.dtype).tiny
-    found = bellman.action_values(table, values) + side * (rounding * size + underflow)
+    found = worth + side * (rounding * size + underflow)
     # A pair that pays nothing cannot pass its successors, whatever the rounding.
     furthest = table.largest(side * values)
     furthest = jnp.where(discount < 1, furthest.clip(min=0), furthest)
     free = (table.rewards == 0) & (cancelled == 0)
     return jnp.where(free & (furthest < side * found), side * furthest, found)
+
+
+def _by_magnitude(bellman: Bellman, table: Table, values: Values) -> tuple[ByAction, ByAction]:
+    """The action values, and the largest value that was read for each.
+
+    A user's expectation, by FFT say, may round in proportion to the largest value of all. So the
+    values are cut off at ever lower levels, each of which serves the pairs that it just covers.
+    """
+    needed = jnp.where(table.allowed, table.largest(jnp.abs(values)), 0)
+
+    def lower(last: tuple[ByAction, ByAction, ByAction]) -> tuple[ByAction, ByAction, ByAction]:
+        worth, levels, waiting = last
+        level = waiting.max()
+        served = waiting > level / budgets.MAGNITUDES_A_LEVEL
+        worth = jnp.where(served, bellman.action_values(table, values.clip(-level, level)), worth)
+        return worth, jnp.where(served, level, levels), jnp.where(served, 0, waiting)
+
+    def going(last: tuple[ByAction, ByAction, ByAction]) -> Flag:
+        return last[2].max() > 0
+
+    finite = jnp.minimum(needed, jnp.finfo(values.dtype).max)
+    return lax.while_loop(going, lower, (table.rewards, jnp.zeros_like(needed), finite))[:2]

@@ -262,6 +262,8 @@ class Form(Record, abc.ABC):
     def largest(self, values: Values) -> ByState:
         """The largest value among each pair's possible successors, by default in `S` expectations.
 
+        A state is then a successor unless its indicator's expectation is exactly 0.
+
         Args:
             values: A number for each state, `[S]`.
 
@@ -271,7 +273,7 @@ class Form(Record, abc.ABC):
         states = jnp.arange(values.size)
 
         def include(state: Integer, largest: ByState) -> ByState:
-            hit = self.expect((states == state).astype(values.dtype)) > 0
+            hit = jnp.abs(self.expect((states == state).astype(values.dtype))) > 0
             return jnp.where(hit, jnp.maximum(largest, values[state]), largest)
 
         return lax.fori_loop(0, values.size, include, jnp.full(self.shape, -jnp.inf, values.dtype))

@@ -86,8 +86,8 @@ def optimal_actions(
     bellman, size = Bellman.of(mdp, risk=getattr(solution, "risk", None)), finite_norm(values)
     bound = getattr(solution, "error_bound", 0)
     is_average = getattr(solution, "gain", None) is not None
-    gains = getattr(solution, "gains", None)
-    if gains is not None and not is_traced(gains) and jnp.ptp(gains) > 2 * bound:
+    differ = isinstance(solution, Solution) and is_average and solution.gains_differ
+    if not is_traced(differ) and differ:
         raise ValueError(
             "the best gain differs between states, so action values do not rank the actions"
         )

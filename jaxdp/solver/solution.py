@@ -70,6 +70,13 @@ class Solution(Record):
         return self.status == Status.CONVERGED.value
 
     @property
+    def gains_differ(self) -> Flag:
+        """Whether the best gain is proved to differ between states."""
+        if self.gains is None:
+            return jnp.zeros_like(self.converged)
+        return jnp.ptp(self.gains.reshape(*self.status.shape, -1), -1) > 2 * self.error_bound
+
+    @property
     def _holds_chances(self) -> bool:
         """Whether it comes from `reach`."""
         return self.limits == CHANCES

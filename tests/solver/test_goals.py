@@ -178,3 +178,28 @@ def test_a_wide_dense_model_in_float32(float32):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         jaxdp.reach(deterministic([[1, 1], [2, 2]], [[0, 0], [0, 0]]), **arguments)
+
+
+class GauntletByFFT(jaxdp.Form):
+    """Half go on to the next state, and half to the last. It rounds as the largest value does."""
+
+    size: int = jaxdp.static()
+
+    @property
+    def shape(self):
+        return self.size, 1
+
+    def expect(self, values):
+        shift = jnp.exp(2j * np.pi * jnp.arange(self.size // 2 + 1) / self.size)
+        return (jnp.fft.irfft(jnp.fft.rfft(values) * shift, self.size) + values[-1])[:, None] / 2
+
+    def largest(self, values):
+        return jnp.maximum(jnp.roll(values, -1), values[-1])[:, None]
+
+
+def test_a_form_by_fft_keeps_the_digits_of_tiny_chances_and_of_none():
+    size = 100
+    states = np.arange(size)
+    mdp = MDP(GauntletByFFT(size), np.zeros(size), terminal=states == size - 1)
+    found = jaxdp.reach(mdp, states == size - 2, avoid=states == 5)
+    assert_encloses(found, np.where((states > 5) & (states < size - 1), 0.5 ** (98.0 - states), 0))
