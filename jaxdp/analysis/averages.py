@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 from jaxdp.analysis.markov import MarkovChain
-from jaxdp.analysis.shares import Error, Shares, solve
+from jaxdp.analysis.shares import Error, Shares
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, take
 from jaxdp.backend.batching import select, when
 from jaxdp.backend.shapes import Flag, Scalar, StateMask, Values
@@ -43,6 +43,8 @@ def find_average(
     """
     closed, rounding = shares.classes.closed, chain.pull_rounding() * amount.magnitudes
     plain = _average(chain, shares, amount.values, rounding)
+    if not chain.has_fallbacks and chain.dtype == jnp.float64:
+        return plain
 
     def operator(relative: Values) -> Values:
         return jnp.where(closed, chain.pull(relative) - take(relative, shares.classes.home), 0)
@@ -55,9 +57,8 @@ def find_average(
                 totals > 0, totals, 1
             )
             relative, complete, _ = inverse.solve(jnp.where(stops, 0, amount.values - means))
-        relative = jnp.where(
-            complete, relative, solve(operator, amount.values, active=~complete)[0]
-        )
+        found = chain.solve(operator, amount.values, active=~complete)
+        relative = jnp.where(complete, relative, found)
         # Small numbers round less, and this makes them small where the time is spent.
         relative = jnp.where(closed, relative - (shares.chances * relative).sum(), 0)
         level = jnp.where(closed, amount.values + chain.pull(relative) - relative, 0)

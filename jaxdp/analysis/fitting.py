@@ -111,7 +111,7 @@ def fit(
     return _fit(program, params, tol, arguments.as_max_steps(max_steps), optimizer)
 
 
-@functools.partial(bounded_jit, static_argnames="optimizer")
+@functools.partial(bounded_jit, static=("optimizer",))
 def _fit(
     loss: Program,
     params: PyTree,

@@ -1,22 +1,33 @@
 """A policy's Markov chain, as the long-run figures need it: its steps and its closed classes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxdp.backend.arrays import take, unit_roundoff
+from jaxdp.backend import Record, budgets
+from jaxdp.backend.arrays import norm, take, unit_roundoff
 from jaxdp.backend.batching import when
-from jaxdp.backend.shapes import Flag, Integer, Scalar, StateMask, Values
+from jaxdp.backend.shapes import (
+    Condition,
+    Flag,
+    Integer,
+    LinearMap,
+    Number,
+    Scalar,
+    StateMask,
+    Values,
+)
 from jaxdp.bellman.reachability import class_anchors, spread_from
 from jaxdp.graph import chains
 from jaxdp.graph.chains import Inverse
+from jaxdp.methods import linear
 from jaxdp.model import Pairs
 
 
-class Classes(NamedTuple):
+class Classes(Record):
     """The closed classes: the sets of states that are never left and that all reach each other."""
 
     #: The states that are in one.
@@ -26,6 +37,9 @@ class Classes(NamedTuple):
 
     def homes(self) -> StateMask:
         return self.closed & (self.home == jnp.arange(self.home.size))
+
+    def are_several(self) -> Flag:
+        return self.homes().sum() > 1
 
     def totals(self, amounts: Values) -> Values:
         """The sum of `amounts` over each state's class."""
@@ -41,6 +55,22 @@ class Classes(NamedTuple):
         return self.closed & (states == first)
 
 
+class OneClass(Classes):
+    """The same in less code, for a chain that is expected to have one."""
+
+    #: If this is set, there may be others, and the rest means nothing.
+    is_doubtful: Flag
+
+    def are_several(self) -> Flag:
+        return self.is_doubtful
+
+    def totals(self, amounts: Values) -> Values:
+        return jnp.full_like(amounts, jnp.where(self.closed, amounts, 0).sum())
+
+    def peaks(self, amounts: Values) -> StateMask:
+        return jnp.arange(amounts.size) == jnp.where(self.closed, amounts, -jnp.inf).argmax()
+
+
 class MarkovChain:
     """The transition matrix `P` of pairs with one action. A terminal state is never left."""
 
@@ -54,6 +84,35 @@ class MarkovChain:
     @property
     def is_narrow(self) -> bool:
         return chains.is_narrow(self.pairs)
+
+    @property
+    def has_fallbacks(self) -> bool:
+        """Without them, there is one attempt by Krylov steps, for a chain with one class."""
+        return self.pairs.tuning.fallbacks
+
+    def solve(
+        self,
+        operator: LinearMap,
+        b: Values,
+        guess: Values | None = None,
+        relative: Number = 0,
+        measure: Callable[[Values], Scalar] = norm,
+        doublings: int = 0,
+        active: Condition = True,
+    ) -> Values:
+        """`linear.solve` for an equation of this chain, which may be periodic."""
+        if not self.has_fallbacks:
+            return linear.attempt(operator, b, guess, relative, measure, doublings)
+        return linear.solve(
+            operator,
+            b,
+            guess,
+            relative=relative,
+            damping=budgets.CHAIN_DAMPING,
+            active=active,
+            measure=measure,
+            doublings=doublings,
+        )[0]
 
     def stopped_at(self, stops: StateMask) -> Inverse | None:
         """For `x = b + P x` outside these states and `x = b` in them, if the chain is narrow."""
@@ -95,6 +154,9 @@ class MarkovChain:
             return Classes(*chains.closed_classes(self.pairs))
         alone = jnp.arange(self.size) == likely
         only_one = spread_from(alone, self.pull, self.dtype, active).all()
+        if not self.has_fallbacks:
+            closed = self.reached_from(alone, active)
+            return OneClass(closed, jnp.full(self.size, likely), is_doubtful=~only_one)
 
         def search(_: object) -> tuple[StateMask, Int[Array, " S"]]:
             return class_anchors(self.pairs, self.dtype, -jnp.inf, True)

@@ -1,6 +1,5 @@
 """The long-run share of time in each state, with a proved bound. `docs/bounds.md` derives it."""
 
-import functools
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -15,10 +14,6 @@ from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, StateMask, Value
 from jaxdp.graph.chains import Inverse, Leaking
 from jaxdp.methods import linear
 from jaxdp.methods.implicit import root, solve_system
-
-#: `linear.solve` for a chain, which may be periodic.
-solve = functools.partial(linear.solve, damping=budgets.CHAIN_DAMPING)
-_solve_patiently = functools.partial(solve, doublings=budgets.LONG_RUN_DOUBLINGS)
 
 
 class Error(NamedTuple):
@@ -55,14 +50,14 @@ def find_shares(chain: MarkovChain, start: Values | None, aim: Number, active: F
         chain.push, 0 * uniform, uniform, budgets.FIRST_STEPS, damping=budgets.CHAIN_DAMPING
     )[0]
     every = classes = chain.classes(rough.argmax().astype(jnp.int32), active)
-    several = every.homes().sum() > 1
+    several = every.are_several()
     if start is None:
         active &= ~several
         weights, misplaced = jnp.ones_like(uniform), Error(*jnp.zeros(2, chain.dtype))
     else:
         reached = chain.reached_from(start > 0, active & several) | ~several
-        classes = every._replace(closed=every.closed & reached)
-        several = classes.homes().sum() > 1
+        classes = every._with(closed=every.closed & reached)
+        several = classes.are_several()
         weights, misplaced = _class_weights(chain, classes, start, active & several)
 
     def weighted(shares: Values) -> Values:
@@ -105,11 +100,14 @@ def find_shares(chain: MarkovChain, start: Values | None, aim: Number, active: F
 
     residuals = jnp.array(budgets.LONG_RUN_RESIDUALS[chain.dtype.name], chain.dtype)
     first = weighted(rough), Error(*jnp.full(2, jnp.inf, chain.dtype)), jnp.int32(0)
-    chances, unbalanced, _ = lax.while_loop(
-        lambda carry: active & (carry[2] < len(residuals)) & ~(carry[1].measured <= aim),
-        attempt,
-        when(active, eliminate, first) if chain.is_narrow else first,
-    )
+    if chain.has_fallbacks:
+        chances, unbalanced, _ = lax.while_loop(
+            lambda carry: active & (carry[2] < len(residuals)) & ~(carry[1].measured <= aim),
+            attempt,
+            when(active, eliminate, first) if chain.is_narrow else first,
+        )
+    else:
+        chances, unbalanced, _ = attempt(first)
     emptied = classes.homes() & (classes.totals(chances) == 0)
     rest = 2 * jnp.where(emptied, weights, 0).sum()
     rest += chain.after_roundings(sum_roundings(chain.size) + 4)
@@ -130,7 +128,7 @@ def _balance(chain: MarkovChain, closed: StateMask, guess: Values, residual: Sca
     def operator(shares: Values) -> Values:
         return chain.push(shares) - even * shares.sum()
 
-    return _solve_patiently(operator, even, guess, relative=residual, measure=_mass)[0]
+    return chain.solve(operator, even, guess, residual, _mass, budgets.LONG_RUN_DOUBLINGS)
 
 
 def _times_to_anchor(
@@ -144,7 +142,7 @@ def _times_to_anchor(
     at_anchor = classes.totals(jnp.where(anchors, chances, 0))
     pay = jnp.where(anchors & (at_anchor > 0), classes.totals(chances) / at_anchor, 0)
     even = classes.closed / classes.closed.sum(dtype=chain.dtype)
-    several = classes.homes().sum() > 1
+    several = classes.are_several()
 
     def operator(values: Values) -> Values:
         # Each class has a level of its own; taking it out removes that class's eigenvalue 1.
@@ -152,7 +150,8 @@ def _times_to_anchor(
         return jnp.where(classes.closed, chain.pull(values) - level, 0)
 
     pay = jnp.where(classes.closed & (at_anchor > 0), pay - 1, 0)
-    values = _solve_patiently(operator, pay, relative=residual / norm(pay))[0]
+    relative = residual / norm(pay)
+    values = chain.solve(operator, pay, None, relative, doublings=budgets.LONG_RUN_DOUBLINGS)
     return (classes.totals(jnp.where(anchors, values, 0)) - values).clip(0)
 
 
@@ -201,7 +200,7 @@ def _class_weights(
         guess = when(
             several, lambda x: jnp.where(passing, inverse.flipped().solve(x).solution, 0), first
         )
-    visits = solve(operator, first, guess, active=several, measure=_mass)[0].clip(0)
+    visits = chain.solve(operator, first, guess, measure=_mass, active=several).clip(0)
     pushed = chain.push(visits)
     arrived = start + pushed
     unaccounted = careful_sum(jnp.where(passing, jnp.abs(arrived - visits), 0))

@@ -93,7 +93,7 @@ def simulate(
     return path
 
 
-@functools.partial(bounded_jit, static_argnames="steps")
+@functools.partial(bounded_jit, static=("steps",))
 def _simulate(
     mdp: MDP, choice: Policy | ByAction, key: PRNGKeyArray, start: Start, steps: int
 ) -> Trajectory:

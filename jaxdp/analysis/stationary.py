@@ -15,6 +15,7 @@ from jaxdp.analysis.shares import Error, Shares, differentiable_shares, find_sha
 from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import nan_where
 from jaxdp.backend.batching import one_by_one
+from jaxdp.backend.convert import is_being_traced
 from jaxdp.backend.shapes import AnyArray, ByAction, Integer, Number, Numbers, Scalar, Values
 from jaxdp.graph.listing import can_list
 from jaxdp.methods.implicit import differentiate_as
@@ -22,6 +23,7 @@ from jaxdp.model import MDP, Pairs, Status, flag
 from jaxdp.model.policy import Choice, metric_under, policy_array
 from jaxdp.model.start import Start, as_start
 from jaxdp.solver import arguments, plans
+from jaxdp.solver.run import scale_of_solve
 from jaxdp.solver.solution import PolicyLike, raise_on_failure
 
 #: The shares of time, or the averages by name.
@@ -89,6 +91,10 @@ def _run(
     model = mdp.for_solving()._with(discount=None, lazy_metrics=metrics)
     given, tol = policy_array(policy, mdp.space, mdp.num_actions), arguments.as_amount(tol, "tol")
     first, model = as_start(start, mdp), plans.narrowed(model, mdp._outline)
+    if start is None and tol is None and _is_likely_plain(model):
+        results, status, _ = _analyse(plans.without_fallbacks(model), given, None, None, averages)
+        if not int(status):
+            return results
     results, status, bound = _analyse(model, given, first, tol, averages)
     refused = not is_traced(status) and int(status) == Status.ILL_CONDITIONED
     if refused and not model.pairs.tuning.narrow and can_list(model.pairs):
@@ -99,6 +105,11 @@ def _run(
     return results
 
 
+def _is_likely_plain(mdp: MDP) -> bool:
+    """Whether a concrete model's chain is worth a try with no fallback."""
+    return not (is_being_traced() or mdp.pairs.tuning.narrow) and mdp.pairs.terminal is None
+
+
 class _Found(NamedTuple):
     shares: Shares
     averages: dict[str, Scalar]
@@ -107,7 +118,7 @@ class _Found(NamedTuple):
     bound: Scalar
 
 
-@functools.partial(bounded_jit, static_argnames="averages")
+@functools.partial(bounded_jit, static=("averages",), scale=scale_of_solve)
 def _analyse(
     mdp: MDP, policy: AnyArray, start: Start | None, tol: Number | None, averages: bool
 ) -> tuple[_Figures, Integer, Scalar]:

@@ -86,6 +86,8 @@ FLOAT32_RESIDUAL, FLOAT32_DISCOUNT = 1e-5, 0.9999
 
 # Discount 1
 
+#: Up to this many states, the first program that is tried is policy iteration by LU alone.
+FEW_STATES = 128
 #: The expected lengths of episodes only widen the bound by their error, so this residual will do.
 LENGTHS_RESIDUAL = 0.25
 #: Values stand in for those lengths if every step costs the same to within this factor.
@@ -169,6 +171,11 @@ def regularising_discount(roundoff: float, standstills: Scalar) -> Scalar:
     larger, and so rounds more; it shrinks only as the solve stands still."""
     least = 30 * roundoff
     return jnp.maximum(least**0.35 * 0.125**standstills, least)
+
+
+def work_without_fallbacks(states: int) -> int:
+    """The expectations after which a factorisation is worth compiling."""
+    return 1000 + states
 
 
 def most_plain_steps(states: int) -> int:

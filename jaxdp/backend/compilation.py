@@ -1,4 +1,4 @@
-"""Keeping a process's compiled programs within bounds.
+"""Compiling the package's programs: soon, once, and within bounds.
 
 JAX keeps a program for every shape that it has seen. A solver's takes about 12 MB and a hundred
 memory mappings, and a Linux process that runs out of mappings, at 65,530 by default, crashes.
@@ -6,12 +6,18 @@ memory mappings, and a Linux process that runs out of mappings, at 65,530 by def
 
 import functools
 import gc
+import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import jax
+from jax._src import util
+
+from jaxdp.backend import disk_cache
+from jaxdp.backend.compiler_options import Scale, options_for
+from jaxdp.backend.convert import is_being_traced
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -20,18 +26,72 @@ MOST_PROGRAMS = 256
 #: Mappings to leave free: the largest programs take several hundred, and threads need some too.
 _SPARE_MAPPINGS = 4000
 
-_traced = itertools.count(1)
+_made = itertools.count(1)
 
 
-def bounded_jit(function: F, **options: Any) -> F:
-    """`jax.jit`, for a function that users call with any number of shapes."""
+def bounded_jit(
+    function: F, static: tuple[str, ...] = (), scale: Callable[..., Scale] | None = None
+) -> F:
+    """`jax.jit`, for a function that users call with any number of shapes.
+
+    It takes its arguments by position, and those named in `static` are not traced. `scale` is a
+    function of them, which says how to compile a call that is not part of a larger program.
+    """
+    places = [list(inspect.signature(function).parameters).index(name) for name in static]
 
     @functools.wraps(function)
-    def traced(*arguments: object, **keywords: object) -> object:
+    def traced(*arguments: object) -> object:
         _make_room()  # Python runs this only for a new program.
-        return function(*arguments, **keywords)
+        return function(*arguments)
 
-    return cast(F, jax.jit(traced, **options))
+    @functools.cache
+    def jitted(size: Scale) -> Any:
+        return jax.jit(traced, static_argnums=places, compiler_options=options_for(size))
+
+    @functools.wraps(function)
+    def call(*arguments: object) -> object:
+        if is_being_traced():
+            return jitted(Scale.LARGE)(*arguments)
+        size = Scale.LARGE if scale is None else scale(*arguments)
+        if (cache := disk_cache.for_programs()) is not None:
+            arrays = [x for place, x in enumerate(arguments) if place not in places]
+            settings = size.name, *(arguments[place] for place in places)
+            lower = functools.partial(jitted(size).lower, *arguments)
+            if program := _through_disk(cache, function, settings, arrays, lower):
+                return program(*arrays)
+        return jitted(size)(*arguments)
+
+    return cast(F, call)
+
+
+def _through_disk(
+    cache: disk_cache.DiskCache,
+    function: Callable[..., object],
+    settings: Hashable,
+    arrays: list[object],
+    lower: Callable[[], jax.stages.Lowered],
+) -> jax.stages.Compiled | None:
+    from jaxdp.backend import saved_programs as saved
+
+    if (signature := saved.signature(arrays)) is None:
+        return None
+    call, known = (function, settings, signature), _from_disk()
+    if call not in known:
+        program, name = None, f"{function.__module__}.{function.__name__}"
+        if (key := saved.key_of(name, arrays, settings)) is not None:
+            if program := saved.load(cache, key):
+                _make_room()
+            else:
+                saved.save(cache, key, program := lower().compile())
+        known[call] = program
+    return known[call]
+
+
+@util.cache()
+def _from_disk() -> dict[Hashable, jax.stages.Compiled | None]:
+    """The programs of calls under JAX's present settings, until it clears its caches. None stands
+    for one that cannot be saved."""
+    return {}
 
 
 def _make_room() -> None:
@@ -39,7 +99,7 @@ def _make_room() -> None:
 
     That includes the user's own, since a `jit` around a solve holds a solver too.
     """
-    if next(_traced) % MOST_PROGRAMS == 0 or _free_mappings() < _SPARE_MAPPINGS:
+    if next(_made) % MOST_PROGRAMS == 0 or _free_mappings() < _SPARE_MAPPINGS:
         jax.clear_caches()
         gc.collect()
 

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 
 import jax
-from jax._src import compilation_cache
+from jax._src import compilation_cache, config
 
 from jaxdp.backend.drafts import draft_of
 
@@ -44,6 +44,14 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
         compilation_cache._cache = DiskCache(place, DEFAULT_SIZE_LIMIT if limit < 0 else limit)  # type: ignore[assignment]
     jax.config.update("jax_compilation_cache_dir", str(place))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def for_programs() -> "DiskCache | None":
+    """The cache in which `saved_programs.py` may keep programs now."""
+    cache: object = compilation_cache._cache
+    if not isinstance(cache, DiskCache) or config.disable_jit.value:
+        return None
+    return cache if config.enable_compilation_cache.value else None
 
 
 def _user_folder() -> Path | None:

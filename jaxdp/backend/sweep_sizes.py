@@ -3,8 +3,6 @@
 The accelerator's sizes are reasoned, and not yet measured.
 """
 
-from typing import Any
-
 from jaxdp.backend.machine import core_count
 from jaxdp.backend.tuning import Tuning
 
@@ -16,14 +14,6 @@ _CALL_VARIANTS, _CALL_PAIRS, _CALL_BYTES = 1024, 2e6, 8e6
 _LEAST_WIDTH, _GREATEST_WIDTH, _CALL_MEMORY_SHARE = 256, 16_384, 1 / 4
 #: A solve is taken to hold this many arrays of the size of its largest at once.
 LIVE_ARRAYS = 4
-
-#: Below this many pairs, splitting one operation over threads costs more than it gains.
-_SMALL_MODEL = 200_000
-_SMALL_MODEL_OPTIONS: dict[str, str | int] = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
 
 #: A stored chunk is at most so many calls' work, which spreads the cost of its files, and a
 #: store has at least so many chunks, so that an interruption loses little.
@@ -48,11 +38,6 @@ def call_width(
     else:
         most = min(_CALL_VARIANTS, _CALL_PAIRS / pairs, _CALL_BYTES / io_bytes)
     return 1 << max(int(most).bit_length() - 1, 0)
-
-
-def compiler_options(tuning: Tuning, pairs: int) -> dict[str, Any] | None:
-    """XLA's options for a model with so many pairs of a state and an action."""
-    return _SMALL_MODEL_OPTIONS if tuning.on_host and pairs < _SMALL_MODEL else None
 
 
 def thread_count(tuning: Tuning, devices: int, working_bytes: int, memory: int) -> int:

@@ -6,6 +6,7 @@ have not been measured.
 """
 
 import dataclasses
+import functools
 import math
 from typing import TypeVar
 
@@ -44,6 +45,9 @@ class Tuning:
     #: Whether this model is like a long queue, so that its chains are solved by elimination. The
     #: solvers set it from the model's `Outline`. Without it, such a model is slow or is refused.
     narrow: bool = False
+    #: Whether the program holds what only hard models need. A concrete solve first runs one
+    #: without, which compiles in half the time or less and fails where that is needed.
+    fallbacks: bool = True
 
     #: The most actions in one reduction. XLA's CPU backend unrolls only a short one, and only an
     #: unrolled one is vectorised over the states. Gain: 1.8 on `savings`.
@@ -82,6 +86,8 @@ class Tuning:
     #: From this many states, policies are evaluated in float32, which halves the memory traffic.
     #: Gain: 2.1 on a 300 x 300 car rental; none to speak of on sparse models.
     float32_from: float = 8192
+    #: And from this many, in a small `Factored` model of matrices. Gain: 1.2 on car rentals.
+    float32_products_from: float = 256
     #: From this many columns, a float32 factor is cut to the band that holds its chances, in
     #: blocks of `band_rows` by `band_columns`. Gain: 2.2 on a 600 x 600 car rental.
     banded_from: float = 384
@@ -108,6 +114,10 @@ class Tuning:
                 return _for_platform(next(iter(array.devices())).platform)
         return otherwise or _for_platform(default_platform())
 
+    @functools.cached_property
+    def without_fallbacks(self) -> "Tuning":
+        return dataclasses.replace(self, fallbacks=False)
+
     def applied_to(self, tree: T) -> T:
         """A model, or a part of one, with this tuning wherever it holds one."""
 
@@ -129,6 +139,7 @@ ACCELERATOR = Tuning(
     eliminate_from=NEVER,
     backups_first=False,
     float32_from=NEVER,
+    float32_products_from=NEVER,
     block_entries=2**24,
     stored_bytes=NEVER,
 )

@@ -12,6 +12,7 @@ from jax import Device, lax
 from jaxtyping import PyTree
 
 from jaxdp.backend import sweep_sizes as sizes
+from jaxdp.backend.compiler_options import options_for, scale_to_sweep
 from jaxdp.backend.interruption import abandonably, run_all
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.program import Code, Program
@@ -152,4 +153,4 @@ def _compile(
     sharding = jax.device_put(np.int32(0), device).sharding
     jitted = jax.jit(run, in_shardings=sharding, out_shardings=sharding)
     lowered = jitted.lower(list(constants), inputs, np.int32(0))
-    return lowered.compile(sizes.compiler_options(tuning, pairs))
+    return lowered.compile(options_for(scale_to_sweep(tuning, pairs)))

@@ -4,13 +4,13 @@ import datetime
 import functools
 import importlib.metadata
 import json
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxdp.backend.fingerprint import digest_of
+from jaxdp.backend.software import source_digest
 from jaxdp.batch.job import Job, Recipe
 from jaxdp.batch.layout import Layout, plain_labels
 
@@ -20,10 +20,9 @@ FORMAT = 2
 @functools.cache
 def software() -> dict[str, str]:
     """The versions that decide what a traced program means."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return {
         "jaxdp": importlib.metadata.version("jaxdp"),
-        "jaxdp_source": digest_of(*(source.read_text("utf-8") for source in sources)),
+        "jaxdp_source": source_digest(),
         "jax": jax.__version__,
         "jaxlib": importlib.metadata.version("jaxlib"),
     }

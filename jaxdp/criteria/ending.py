@@ -101,6 +101,8 @@ class _WithLengths(Operators):
 
         def solve(target: Scalar, problem: tuple[Values, Values, Integer]) -> tuple[Scalar, Values]:
             b, guess, most = problem
+            if not bellman.tuning.fallbacks:
+                return target, linear.direct(chain.expect, b, otherwise=guess)
             found = linear.solve(
                 chain.expect,
                 b,
@@ -193,7 +195,11 @@ def _ending_policy(bellman: Bellman, at: Round) -> tuple[Backup, Integer]:
         logs = jnp.where(undo[None], at.current.log_probabilities, logs)
     policy = jnp.where(undo, at.current.policy, policy)
 
-    unbounded = gaining_states(bellman, chain, at.values, undo & (at.status == RUNNING)) | ~ending
+    # Without fallbacks, the suspicion of a gain is enough to fail.
+    gaining = undo & (at.status == RUNNING)
+    if bellman.tuning.fallbacks:
+        gaining = gaining_states(bellman, chain, at.values, gaining)
+    unbounded = gaining | ~ending
     culprit = jnp.where(unbounded.any(), unbounded.argmax(), -1).astype(jnp.int32)
     return at.proposal._replace(policy=policy, log_probabilities=logs), culprit
 

@@ -23,7 +23,7 @@ from jaxdp.criteria.discounted import Discounted, discounted_results
 from jaxdp.criteria.enclosure import lower_values, upper_values
 from jaxdp.criteria.ending import Round, iterate_policies
 from jaxdp.criteria.relative import meeting_rtol
-from jaxdp.methods import Bound, Method, Request, StoppingRule, fixed_point
+from jaxdp.methods import Bound, Method, PolicyIteration, Request, StoppingRule, fixed_point
 from jaxdp.methods.value_iteration import ValueIteration
 from jaxdp.model import Status, flag
 from jaxdp.model.pairs import Doom
@@ -125,6 +125,7 @@ def _solve(
     """For a model whose states can all end or rest; any other is `UNBOUNDED`."""
     may_rest, opening = bellman.may_rest, _Opening(bellman, thorough)
     assert may_rest is not None
+    method = method if bellman.tuning.fallbacks else PolicyIteration()
     if method.starts_from_policy:
         opened = fixed_point(opening, ValueIteration(), request._replace(max_steps=1))
     else:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import inspect
+import math
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -319,6 +320,16 @@ class Form(Record, abc.ABC):
             The amounts, laid out so that an `outcome` indexes them.
         """
         return Payments(amounts)
+
+    @property
+    def _size(self) -> float:
+        """About how many numbers one expectation reads, or inf if that is not known."""
+        return math.prod(self.shape) * self.row_width or math.inf
+
+    @property
+    def _is_product(self) -> bool:
+        """Whether a policy's expectation is mostly products of small matrices."""
+        return False
 
     def _entries(self) -> Entries | None:
         """The transitions, if they are stored and the package's own `expect` reads them."""

@@ -186,6 +186,23 @@ def direct(operator: LinearMap, b: Values, otherwise: Values) -> Values:
     return jnp.where(error <= norm(b) / 2, x, otherwise)
 
 
+def attempt(
+    operator: LinearMap,
+    b: Values,
+    guess: Values | None,
+    relative: Number,
+    measure: Callable[[Values], Scalar],
+    doublings: int,
+) -> Values:
+    """The first run of Krylov steps that `solve` would make, whether or not that gets there."""
+    residual = b if guess is None else b + operator(guess) - guess
+    size = jnp.maximum(norm(residual), jnp.finfo(b.dtype).tiny)
+    target = relative * measure(b) / measure(residual) / 2
+    budget = jnp.int32(budgets.KRYLOV_STEPS << doublings)
+    change = size * _bicgstab(operator, residual / size, target, budget, True)[0]
+    return change if guess is None else guess + change
+
+
 class _Refinement(NamedTuple):
     x: Values
     residual: Values

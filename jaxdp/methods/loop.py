@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import PyTree
 
+from jaxdp.backend import budgets
 from jaxdp.backend.batching import narrowing_loop, when
 from jaxdp.backend.shapes import Flag, Integer, Policy, Values
 from jaxdp.bellman import Bellman, elimination
@@ -14,6 +15,7 @@ from jaxdp.methods.base import Method, take_step
 from jaxdp.methods.iterate import RUNNING, Iterate
 from jaxdp.methods.operators import Operators
 from jaxdp.methods.stopping import Request, StoppingRule, judge
+from jaxdp.model import Status, flag
 
 #: The last iterate, and the method's memory.
 State: TypeAlias = tuple[Iterate, PyTree]
@@ -41,6 +43,16 @@ def fixed_point(rule: StoppingRule, method: Method, request: Request) -> Iterate
     start, rescue = (first, method.init(operators, first)), method.rescue(operators)
     if rescue is None:
         return narrowing_loop(tuning, running, advance, start)[0]
+
+    if not tuning.fallbacks:
+        patience = budgets.work_without_fallbacks(rule.bellman.num_states)
+
+        def hopeful(state: State) -> Flag:
+            gives_up = rescue.is_needed(state[1]) & (state[0].progress.work > patience)
+            return running(state) & ~gives_up
+
+        end = narrowing_loop(tuning, hopeful, advance, start)
+        return _failing_with(flag(running(end), Status.MAX_STEPS), end[0])
 
     def rescued(state: State) -> State:
         values, memory = rescue.run(*state)

@@ -184,7 +184,7 @@ def _with_terminals(pairs: Recomputed, ending: Program | None) -> Recomputed:
     return pairs._with(terminal=terminal, terminal_values=worth)
 
 
-@functools.partial(bounded_jit, static_argnames="store")
+@functools.partial(bounded_jit, static=("store",))
 def _survey(pairs: Recomputed, ending: Program | None, store: bool) -> tuple[Pairs, Facts, Integer]:
     return _with_terminals(pairs, ending).survey(store)
 

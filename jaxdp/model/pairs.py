@@ -4,6 +4,7 @@ Here and in the solvers the state axis comes last, so tables are `[A, S]`.
 """
 
 import abc
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -67,6 +68,11 @@ class Pairs(Record, abc.ABC):
     def shape(self) -> tuple[int, int]:
         """`(S, A)`."""
 
+    @property
+    def entries(self) -> float:
+        """About how many numbers a backup reads, or inf if that is not known."""
+        return math.inf
+
     @abc.abstractmethod
     def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
         """`function(table, *by_state)` over all states, perhaps a block of them at a time.
@@ -116,6 +122,10 @@ class Table(Pairs):
     @property
     def shape(self) -> tuple[int, int]:
         return self.form.shape
+
+    @property
+    def entries(self) -> float:
+        return self.form._size
 
     @property
     def is_large(self) -> bool:

@@ -3,6 +3,7 @@
 Every model takes this one path, whole or a block at a time, traced or not.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
 from jaxdp.backend import Record, Tuning, arrays, bounded_jit
 from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
+from jaxdp.backend.compiler_options import scale_to_build
 from jaxdp.backend.convert import defensive_copy, is_traced
 from jaxdp.backend.shapes import AnyArray, ByAction, ByEntry, ByState, Flag, Integer, Scalar
 from jaxdp.forms.audit import audit, check_signature, is_foreign
@@ -91,7 +93,7 @@ def prepare(raw: Raw) -> tuple[Table, Facts]:
     return _prepare(raw)
 
 
-@bounded_jit
+@functools.partial(bounded_jit, scale=lambda raw: scale_to_build(raw.tuning, raw.form._size))
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
     table, findings = tabulate(raw, raw.form.shape[0])
     facts = summarise(table, findings)

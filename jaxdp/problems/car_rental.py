@@ -12,8 +12,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxdp.backend import Record, check_count, check_table, is_traced, whole
+from jaxdp.backend import Record, Tuning, bounded_jit, check_count, check_table, is_traced, whole
 from jaxdp.backend.arrays import HIGHEST, take
+from jaxdp.backend.compiler_options import Scale, scale_to_build
 from jaxdp.backend.shapes import ByState, Number, Numbers, Scalar, Vector
 from jaxdp.backend.storage import STORED_TABLE_LIMIT
 from jaxdp.model import MDP, Factored, Labels, static
@@ -241,7 +242,11 @@ class _Fleet(Record):
         return take(costs, way), take(jnp.abs(sent).sum(-1), way)
 
 
-@jax.jit
+def _scale(fleet: _Fleet, rates: _Rates) -> Scale:
+    return scale_to_build(Tuning.of(), math.prod(fleet.shape) * len(fleet.moves().net))
+
+
+@functools.partial(bounded_jit, scale=_scale)
 def _build(fleet: _Fleet, rates: _Rates) -> MDP:
     requests, returns = fleet.counts(rates.requests), fleet.counts(rates.returns)
     lots = zip(requests, returns, strict=True)
@@ -264,18 +269,18 @@ def _build(fleet: _Fleet, rates: _Rates) -> MDP:
     )
 
 
-@jax.jit
+@bounded_jit
 def _rented(fleet: _Fleet, rates: _Rates) -> ByState:
     return fleet.summed([lot.met() for lot in fleet.counts(rates.requests)]).T
 
 
-@jax.jit
+@bounded_jit
 def _lost(fleet: _Fleet, rates: _Rates) -> ByState:
     wanted = sum(lot.mean for lot in fleet.counts(rates.requests))
     return jnp.maximum(wanted - _rented(fleet, rates), 0)
 
 
-@jax.jit
+@bounded_jit
 def _moved(fleet: _Fleet, rates: _Rates) -> ByState:
     cars = fleet.cheapest(rates)[1]
     return jnp.broadcast_to(cars, (math.prod(fleet.shape), len(cars)))

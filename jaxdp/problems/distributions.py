@@ -14,6 +14,7 @@ from jaxdp.backend.shapes import Scalar, Vector
 
 #: `rounded_gamma` lists at least so many counts, and sums so many terms of a Fourier series.
 _LISTED_COUNTS, _FOURIER_TERMS = 100, 64
+_FEW_TERMS = 64
 
 
 class Counts(NamedTuple):
@@ -28,7 +29,7 @@ class Counts(NamedTuple):
     @jax.jit
     def met(self) -> Vector:
         """`E min(X, k)`, the demand that a stock of `k` meets."""
-        return jnp.cumsum(self.at_least.at[0].set(0))
+        return _sums_from_one(self.at_least)
 
     @jax.jit
     def removed(self) -> Float[Array, "n n"]:
@@ -42,9 +43,17 @@ class Counts(NamedTuple):
         return self.removed()[::-1, ::-1]
 
 
+def _sums_from_one(terms: Vector) -> Vector:
+    """`terms[1] + ... + terms[k]`. For a few terms, XLA makes four kernels of a `cumsum`."""
+    if terms.size > _FEW_TERMS:
+        return jnp.cumsum(terms.at[0].set(0))
+    k = np.arange(terms.size)
+    return jnp.where((k[:, None] >= 1) & (k[:, None] <= k), terms[:, None], 0).sum(0)
+
+
 def _with_tails(exactly: Vector, positive: Scalar, mean: Scalar) -> Counts:
     """Tails are taken from `P(X > 0)`, which keeps their digits when the mean is tiny."""
-    tails = positive - jnp.cumsum(exactly[:-1].at[:1].set(0))
+    tails = positive - _sums_from_one(exactly[:-1])
     return Counts(exactly, jnp.pad(zero_invalid(tails, tails > 0), (1, 0), constant_values=1), mean)
 
 
@@ -65,7 +74,7 @@ def poisson(mean: Scalar, size: int) -> Counts:
     )
     general = jnp.exp(_log_peaks(size).astype(mean.dtype) + (k - rate) - k * log_ratio)
     small = jnp.where(tiny, mean, 0)
-    series = jnp.select([k == 0, k == 1, k == 2], [1, small, small**2 / 2]) * jnp.exp(-small)
+    series = ((k == 0) + small * (k == 1) + small**2 / 2 * (k == 2)) * (1 - small + small**2 / 2)
     return _with_tails(jnp.where(tiny, series, general), -jnp.expm1(-mean), mean)
 
 

@@ -1,9 +1,10 @@
 """The gambler's problem: Sutton and Barto's Example 4.3."""
 
-import jax
+import functools
+
 import jax.numpy as jnp
 
-from jaxdp.backend import check_table, whole
+from jaxdp.backend import bounded_jit, check_table, whole
 from jaxdp.backend.shapes import Number, Scalar
 from jaxdp.model import MDP, Sparse
 from jaxdp.problems.parameters import Parameters, sizes
@@ -33,7 +34,7 @@ def gambler(p: Number = 0.4, goal: int = 100, discount: Number = 1.0) -> MDP:
     return parameters.finish(_build(parameters.real(p, "p", 0, 1), goal), discount)
 
 
-@jax.jit(static_argnames="goal")
+@functools.partial(bounded_jit, static=("goal",))
 def _build(p: Scalar, goal: int) -> MDP:
     capital, stake = jnp.arange(goal + 1)[:, None], jnp.arange(1, goal // 2 + 1)[None]
     successors = jnp.stack([capital + stake, capital - stake], -1)

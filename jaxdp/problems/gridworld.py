@@ -1,16 +1,17 @@
 """Gridworlds, with the two from the textbooks."""
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 import chex
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxdp.backend import check_table
+from jaxdp.backend import Tuning, bounded_jit, check_table
 from jaxdp.backend.arrays import take
+from jaxdp.backend.compiler_options import Scale, scale_to_build
 from jaxdp.backend.convert import as_array, brief, is_traced
 from jaxdp.backend.shapes import AnyArray, Number, Numbers, Scalar
 from jaxdp.model import MDP, Sparse
@@ -95,7 +96,11 @@ def _read_cells(cells: _Cells) -> tuple[AnyArray, Bool[np.ndarray, "rows columns
     return rewards, np.zeros(rewards.shape, bool) if walls is None else walls
 
 
-@jax.jit
+def _scale(rewards: _Rewards, *others: object) -> Scale:
+    return scale_to_build(Tuning.of(), 12 * rewards.size)
+
+
+@functools.partial(bounded_jit, scale=_scale)
 def _build(rewards: _Rewards, walls: _Mask, terminal: _Mask, slip: Scalar) -> MDP:
     chex.assert_equal_shape([rewards, walls, terminal])
     height, width = walls.shape

@@ -1,5 +1,6 @@
 """Inventory with lost sales and a lead time: Zipkin's test bed."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdp.backend import check_table, is_traced, whole
+from jaxdp.backend import bounded_jit, check_table, is_traced, whole
 from jaxdp.backend.arrays import HIGHEST
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
@@ -112,7 +113,7 @@ def lost_sales_caps(*arguments: object, **keywords: object) -> dict[str, int]:
     return missing_caps(**call.arguments)
 
 
-@jax.jit(static_argnames=("pipeline", "law", "uncapped"))
+@functools.partial(bounded_jit, static=("pipeline", "law", "uncapped"))
 def _build(
     mean: Scalar,
     penalty: Scalar,

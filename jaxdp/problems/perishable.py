@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from jaxdp.backend import check_table, whole
+from jaxdp.backend import bounded_jit, check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.problems.distributions import rounded_gamma
@@ -95,7 +94,9 @@ def perishable(
     return parameters.finish(mdp, discount)
 
 
-@jax.jit(static_argnums=(1, 2, 3, 4, 5, 6))
+@functools.partial(
+    bounded_jit, static=("life", "lead_time", "levels", "events", "max_demand", "fifo")
+)
 def _build(
     rates: _Rates,
     life: int,

@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Float
 
-from jaxdp.backend import check_table, whole
+from jaxdp.backend import bounded_jit, check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
 from jaxdp.problems.parameters import Parameters, sizes
@@ -83,7 +83,7 @@ def _consumption(wealth: _ByWealth, income: _ByIncome, gross_return: Scalar) -> 
     return cash.reshape(-1, 1) - wealth[None]
 
 
-@jax.jit
+@bounded_jit
 def _build(
     wealth: _ByWealth, income: _ByIncome, shocks: _ByIncome, rho: Scalar, gross_return: Scalar
 ) -> MDP:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxdp.backend import budgets, is_traced
+from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import finite_norm, nan_where, zero_invalid
 from jaxdp.backend.shapes import Floats, Number, Numbers, Scalar
 from jaxdp.bellman import Bellman, Risk
@@ -45,7 +45,7 @@ def q_values(mdp: MDP, solution: Solution | Numbers) -> Float[Array, "*space A"]
     return _q_values(mdp.for_solving(), values, gain, getattr(solution, "risk", None))
 
 
-@jax.jit
+@bounded_jit
 def _q_values(mdp: MDP, values: Floats, gain: Scalar | None, risk: Risk | None) -> Floats:
     if values.ndim > len(mdp.shape):
         return jax.lax.map(lambda later: _q_values(mdp, later, gain, risk), values[1:])

@@ -130,7 +130,7 @@ class _Certifying(Operators):
 _Row: TypeAlias = tuple[Values, Policy, Integer]
 
 
-@functools.partial(bounded_jit, static_argnames="steps")
+@functools.partial(bounded_jit, static=("steps",))
 def _history(
     mdp: MDP,
     criterion: Criterion,

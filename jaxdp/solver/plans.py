@@ -98,6 +98,26 @@ def _ended_in(solution: Solution, statuses: tuple[Status, ...]) -> bool:
     return not is_traced(solution.status) and int(solution.status) in statuses
 
 
+def without_fallbacks(mdp: MDP) -> MDP:
+    """Set to compile a shorter program, which fails on a hard model."""
+    return mdp._with(pairs=mdp.pairs._with(tuning=mdp.pairs.tuning.without_fallbacks))
+
+
+def _at_first_sight(run: Run, mdp: MDP, general: Criterion, request: Request) -> Solution | None:
+    """The default method's solution of a small concrete model, if it needs no fallback."""
+    if is_being_traced() or request.max_steps is not None:
+        return None
+    if type(general) is Total:
+        worth_a_try = mdp.num_states <= budgets.FEW_STATES and request.values is None
+        general = general._with(retries=False)
+    else:
+        worth_a_try = mdp.num_states <= budgets.DIRECT_LIMIT
+    if not worth_a_try:
+        return None
+    found = run(general, without_fallbacks(mdp))
+    return found if _ended_in(found, (Status.CONVERGED,)) else None
+
+
 def in_general(
     run: Run, mdp: MDP, outliner: Outliner, general: Criterion, request: Request
 ) -> Solution:
@@ -123,6 +143,8 @@ def by_structure(
 
     `exact` says that no reward was rounded.
     """
+    if found := _at_first_sight(run, mdp, general, request):
+        return found
     must_end, undiscounted = getattr(general, "must_end", False), type(general) is Total
     # Float32 has rounded a discount, and only `Discounted` refuses a traced one that is 1.
     promised = mdp.continuing and is_traced(mdp.discount)
@@ -178,7 +200,7 @@ def _must_pay(mdp: MDP, states: np.ndarray) -> bool:
     )
 
 
-_find_structure = bounded_jit(find_structure, static_argnums=2)
+_find_structure = bounded_jit(find_structure, static=("must_end",))
 
 
 def _fitted(ordered: Ordered, mdp: MDP) -> Ordered:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdp.backend import bounded_jit
+from jaxdp.backend.compiler_options import Scale, scale_to_solve
 from jaxdp.backend.shapes import Number
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.risk import Risk, is_sound
@@ -34,7 +35,11 @@ def runner(
     return run
 
 
-@functools.partial(bounded_jit, static_argnames="strict")
+def scale_of_solve(mdp: MDP, *others: object) -> Scale:
+    return scale_to_solve(mdp.pairs.tuning, mdp.pairs.entries)
+
+
+@functools.partial(bounded_jit, static=("strict",), scale=scale_of_solve)
 def _solve(
     mdp: MDP,
     criterion: Criterion,

@@ -257,7 +257,7 @@ def evaluate(
     return shown._with(risk=solution.risk)
 
 
-@functools.partial(bounded_jit, static_argnames="strict")
+@functools.partial(bounded_jit, static=("strict",))
 def _with_policy(mdp: MDP, found: Solution, choice: Choice, strict: bool) -> Solution:
     values, logs = found.values.ravel(), None
     if choice.actions.ndim == 2:
