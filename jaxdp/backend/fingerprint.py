@@ -81,7 +81,9 @@ def fingerprint(traced: core.Jaxpr | core.ClosedJaxpr, orders: int | None = _ORD
     describe([list(getattr(traced, "consts", ())), jaxpr.constvars, jaxpr.invars])
     for eqn in jaxpr.eqns:
         name, settings = eqn.primitive.name, dict(sorted(eqn.params.items()))
-        if name.startswith("custom_") and "solve" not in name:
+        if name == "reduce":  # Its `jaxpr` says what this Python function does.
+            del settings["computation"]
+        elif name.startswith("custom_") and "solve" not in name:
             code = core.Jaxpr | core.ClosedJaxpr | int
             settings = {key: value for key, value in settings.items() if isinstance(value, code)}
             if orders and name in _DERIVATIVE_RULES and (derivative := _derivative(eqn)):

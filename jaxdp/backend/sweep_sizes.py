@@ -1,4 +1,4 @@
-"""How a sweep is divided among calls, chunks and threads. None of it changes a result.
+"""How a sweep is divided among calls, chunks and threads.
 
 The accelerator's sizes are reasoned, and not yet measured.
 """
@@ -22,6 +22,19 @@ _STORED_CALLS, _LEAST_STORED_CHUNKS = 8, 32
 _CHUNKS_A_THREAD, _CHUNKS_A_SHARD = 2, 4
 #: On a CPU every core holds a chunk's results, so they take at most this many bytes.
 _CHUNK_BYTES = 2**24
+
+#: On a fine grid, a variant starts from the polynomial through so many neighbours' values.
+NEIGHBOURS = 3
+#: A run of such variants has from so many to so many, and a sweep has room for so many chunks of
+#: whole runs, to share among its cores. These change results, within their bounds.
+_SHORTEST_RUN, _LONGEST_RUN, _LEAST_RUNS = 4, 128, 64
+
+
+def longest_run(tuning: Tuning, variants: int, points: int, stride: int, row_bytes: int) -> int:
+    """Along an axis of so many `points`, `stride` variants apart; 0 if it is too short."""
+    room = min(variants // _LEAST_RUNS, _CHUNK_BYTES // row_bytes) // stride
+    most = min(points, room, _LONGEST_RUN)
+    return 0 if tuning.lockstep or most < _SHORTEST_RUN else most
 
 
 def call_width(

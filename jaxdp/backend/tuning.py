@@ -86,8 +86,6 @@ class Tuning:
     #: From this many states, policies are evaluated in float32, which halves the memory traffic.
     #: Gain: 2.1 on a 300 x 300 car rental; none to speak of on sparse models.
     float32_from: float = 8192
-    #: And from this many, in a small `Factored` model of matrices. Gain: 1.2 on car rentals.
-    float32_products_from: float = 256
     #: From this many columns, a float32 factor is cut to the band that holds its chances, in
     #: blocks of `band_rows` by `band_columns`. Gain: 2.2 on a 600 x 600 car rental.
     banded_from: float = 384
@@ -139,7 +137,6 @@ ACCELERATOR = Tuning(
     eliminate_from=NEVER,
     backups_first=False,
     float32_from=NEVER,
-    float32_products_from=NEVER,
     block_entries=2**24,
     stored_bytes=NEVER,
 )

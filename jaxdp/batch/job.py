@@ -1,13 +1,14 @@
 """One variant's work, from parameters to results, as a traced program."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, PyTree, Shaped
 
 from jaxdp.backend import is_traced, spelled
 from jaxdp.backend.arrays import working_dtype
@@ -21,16 +22,20 @@ from jaxdp.solver.solution import Solution
 
 KEEPABLE = ("value", "action", "policy")
 RESERVED = (*KEEPABLE, "error_bound", "converged", "status", "steps", "gain")
+#: A program may have this among its results. If it is true, the variant is run once more.
+AGAIN = "run/again"
 
 #: One variant's parameters or results by name, inside a trace.
 Traced: TypeAlias = dict[str, Shaped[Array, "..."]]
+#: From a variant's inputs and what the one before it left, to its results and what it leaves.
+Step: TypeAlias = Callable[[Traced, PyTree], tuple[Traced, PyTree]]
 
 
 class Recipe(NamedTuple):
     """What to do for each variant. The fields are `sweep`'s arguments."""
 
     build: Callable[..., MDP]
-    solve: Callable[[MDP], Solution]
+    solve: Callable[..., Solution]
     measure: Callable[[MDP, Solution, dict[str, Any]], Mapping[str, Numbers]] | None
     keep: tuple[str, ...]
 
@@ -42,26 +47,39 @@ class Job:
     dims: dict[str, tuple[str, ...]]
     #: If actions are text, the program gives their indices.
     action_names: tuple[str, ...] | None
-    #: The model's states times its actions.
+    #: The model's states, and those times its actions.
+    num_states: int
     pairs: int
+    #: Whether `solve` takes a start, and gives discounted values of a model that never ends.
+    may_start_warm: bool
 
     def __init__(self, recipe: Recipe, plan: Plan, row: int) -> None:
         self.recipe, self.row, self._plan, self._values = recipe, row, plan, plan.values_at(row)
         self.inputs = {column.key: _traced_type(plan, column) for column in plan.traced}
-        self.program, self.results = Program.trace(self._run, self.inputs)
+        self._trace(lambda traced, _: (self._run(traced), None), None)
         #: The labels along each state axis.
         self.labels = {
             axis: self._computed_labels(axis) if labels is None else np.asarray(labels)
             for axis, labels in self._known_labels.items()
         }
 
-    def with_program(self, run: Callable[[Traced], Traced], results: list[str]) -> "Job":
-        """A job for the same variants that does `run`, with these of this one's results among
-        its inputs. No result has a parameter's name."""
+    def _trace(self, run: Step, memory: PyTree) -> None:
+        self.program, (self.results, self.memory) = Program.trace(run, self.inputs, memory)
+
+    def with_program(
+        self, run: Step, inputs: dict[str, jax.ShapeDtypeStruct], memory: PyTree = None
+    ) -> "Job":
+        """A job for the same variants that does `run`, with further inputs, and a memory of these
+        types that starts as zeros."""
         job = copy.copy(self)
-        job.inputs = self.inputs | {name: self.results[name] for name in results}
-        job.program, job.results = Program.trace(run, job.inputs)
+        job.inputs = self.inputs | inputs
+        job._trace(run, memory)
         return job
+
+    def solve_takes(self, name: str) -> bool:
+        """Whether the recipe's `solve` has this optional parameter, and leaves it open."""
+        parameter = inspect.signature(self.recipe.solve).parameters.get(name)
+        return parameter is not None and parameter.default is None
 
     def model(self, traced: Traced) -> tuple[MDP, Keywords]:
         """The model for these parameters, and the keywords that built it."""
@@ -86,6 +104,12 @@ class Job:
         results = self.results_of(mdp, solution, keywords)
         self.dims = {name: _dims(name, x.shape, mdp, solution) for name, x in results.items()}
         self.pairs, self.action_names = mdp.num_states * mdp.num_actions, solution.action_names
+        endless, plain = mdp.facts.episodic is None, solution.values.shape == mdp.shape
+        discounted = mdp.discount is not None and solution.gain is None
+        self.may_start_warm = (
+            endless and plain and discounted and self.solve_takes("initial_values")
+        )
+        self.num_states = mdp.num_states
         self._known_labels = {axis: None if is_traced(x) else x for axis, x in mdp.states.items()}
         return results
 

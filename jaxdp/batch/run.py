@@ -68,7 +68,7 @@ class Sweep:
 
         def work(chunk: Chunk, device: jax.Device) -> None:
             part = {name: array[chunk.start : chunk.stop] for name, array in arrays.items()}
-            engine.fill(part, chunk.rows, device, self.jobs, {})
+            engine.solve(chunk.rows, device, into=part)
 
         engine.for_each(self.plan.chunks(block)[shard::shards], work, progress)
         return layout.dataset(arrays), arrays["status"]

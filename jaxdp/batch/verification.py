@@ -5,7 +5,6 @@ different sweep; or neither, and solved again: an old failure, or a result at an
 """
 
 import functools
-import inspect
 from typing import NamedTuple, TypeAlias
 
 import chex
@@ -61,7 +60,8 @@ class Verifier:
         self._engine, self._checks = engine, {}
         for group, job in engine.jobs.items():
             stored = [name for name in (*_FIELDS, "action", "policy") if name in job.results]
-            self._checks[group] = job.with_program(functools.partial(_check, job), stored)
+            inputs = {name: job.results[name] for name in stored}  # No parameter is named so.
+            self._checks[group] = job.with_program(functools.partial(_check, job), inputs)
 
     def confirms(self, chunk: Chunk, stored: Arrays, checksummed: bool, device: Device) -> bool:
         """Whether every variant of the chunk can be reused. Raises `Contradiction`."""
@@ -103,7 +103,7 @@ class Verifier:
         return all(_equal(array[~converged], new[name]).all() for name, array in stored.items())
 
 
-def _check(job: Job, inputs: Traced) -> Traced:
+def _check(job: Job, inputs: Traced, memory: None) -> tuple[Traced, None]:
     """The job's results, given a variant's stored results as well as its parameters.
 
     If `solve` takes a start, it starts from them, and one backup usually certifies them. The
@@ -125,7 +125,7 @@ def _check(job: Job, inputs: Traced) -> Traced:
             labels = mdp.action_labels.at(jnp.maximum(policy, 0))
             old = old._with(numeric_action=labels.astype(today.numeric_action.dtype))
     results = job.results_of(mdp, old, keywords) | _compare_policies(mdp, today, policy)
-    return results | {name: getattr(today, field) for name, field in fields.items()}
+    return results | {name: getattr(today, field) for name, field in fields.items()}, None
 
 
 def _warm_start(
@@ -136,11 +136,10 @@ def _warm_start(
     ties_matter = policy is None and job.recipe.measure is not None
     if values is None or "time" in job.dims["value"] or ties_matter:
         return {}
-    parameters = inspect.signature(job.recipe.solve).parameters
     return {
         name: start
         for name, start in {"initial_values": values, "initial_policy": policy}.items()
-        if start is not None and name in parameters and parameters[name].default is None
+        if start is not None and job.solve_takes(name)
     }
 
 

@@ -23,7 +23,7 @@ class Residual(NamedTuple):
     gap: Scalar
     #: A bound on the error in any computed `d`.
     rounding: Scalar
-    #: The share of the states whose action changed.
+    #: The share of the states whose action changed; after a first backup, a guess at the next.
     changed: Scalar
 
     @staticmethod

@@ -326,11 +326,6 @@ class Form(Record, abc.ABC):
         """About how many numbers one expectation reads, or inf if that is not known."""
         return math.prod(self.shape) * self.row_width or math.inf
 
-    @property
-    def _is_product(self) -> bool:
-        """Whether a policy's expectation is mostly products of small matrices."""
-        return False
-
     def _entries(self) -> Entries | None:
         """The transitions, if they are stored and the package's own `expect` reads them."""
         return None

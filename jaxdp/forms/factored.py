@@ -89,10 +89,6 @@ class Factored(Form):
         return self.targets.size + sum(factor._size for _, factor in self._moving)
 
     @property
-    def _is_product(self) -> bool:
-        return sum(isinstance(factor, Dense) for factor in self.factors) > 1
-
-    @property
     def _moving(self) -> list[tuple[int, Stored]]:
         """The axes that do not stay, with their factors."""
         return [(axis, factor) for axis, factor in enumerate(self.factors) if factor is not None]

@@ -1,6 +1,5 @@
 """The default method: policy iteration that evaluates only as well as is useful."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ from jaxdp.backend import budgets
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import Flag, Integer, LinearMap, Scalar, Values
-from jaxdp.bellman import Bellman
 from jaxdp.methods import linear
 from jaxdp.methods.base import Method, Rescue
 from jaxdp.methods.iterate import Iterate
@@ -74,9 +72,6 @@ class _Aim(NamedTuple):
         effort = effort._replace(pause=jnp.maximum(effort.pause, waiting))
         return _Aim(jnp.maximum(share * span, enough) / 2, effort, final)
 
-    def improve(self, operator: LinearMap, b: Values, target: Scalar) -> Attempt:
-        return linear.improve(operator, b, target, self.effort, self.final)
-
 
 def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Attempt:
     """Choose among the ways to do it that the tuning offers."""
@@ -90,8 +85,6 @@ def _evaluate_roughly(bellman: Operators, last: Iterate, effort: Effort) -> Atte
     def evaluate() -> Attempt:
         if equation.dtype == jnp.float64 and equation.num_states >= tuning.float32_from:
             return _in_float32_while_it_works(bellman, last, aim)
-        if equation.dtype == jnp.float64 and _is_small_product(equation, table):
-            return _in_float32_until_stuck(bellman, last, aim)
         return _in_full_precision(bellman, last, aim)
 
     must_copy_rows = table.is_large and table.shape[1] > 1 and not equation.finds_runner_up
@@ -123,55 +116,34 @@ def _by_elimination_if_it_works(bellman: Operators, last: Iterate, aim: _Aim) ->
     return when(~complete, lambda _: _in_full_precision(bellman, last, aim), found)
 
 
-def _is_small_product(equation: Bellman, table: Table) -> bool:
-    """Whether an expectation is matrix products in the cache, and LU could stand in for them."""
-    states, endless = equation.num_states, equation.facts.episodic is None
-    small = states >= table.tuning.float32_products_from and linear.can_factorise(states)
-    return small and endless and table.form._is_product
-
-
-def _in_float32(
-    bellman: Operators,
-    last: Iterate,
-    aim: _Aim,
-    solve: Callable[[LinearMap, Values, Scalar], Attempt],
-) -> Attempt:
-    """`solve(operator, b, target)`. The next backup is in float64, and mends what this leaves."""
-    chain = bellman.chain(last).float32_approximation()
-    apply, residual = bellman.correction_equation(last, chain)
-    size = jnp.maximum(norm(residual), jnp.finfo(residual.dtype).tiny)
-    b = (residual / size).astype(jnp.float32)
-    target = jnp.maximum(aim.target / size, budgets.FLOAT32_RESIDUAL).astype(jnp.float32)
-    correction, effort, work = solve(lambda x: apply(x).astype(jnp.float32), b, target)
-    return correction * size, effort, work
-
-
-def _in_float32_until_stuck(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
-    """It calls for the `rescue` where float32 fails, so no steps in float64 need be compiled."""
-    correction, effort, work = _in_float32(bellman, last, aim, aim.improve)
-    stalled = last.progress.steps_since_halving > budgets.KRYLOV_PATIENCE
-    stalled &= aim.final | (bellman.discount > budgets.FLOAT32_DISCOUNT)
-    return correction, effort._replace(stuck=effort.stuck | stalled), work
-
-
 def _in_float32_while_it_works(bellman: Operators, last: Iterate, aim: _Aim) -> Attempt:
+    """The next backup is in float64, and mends what this leaves."""
     equation, pausing = bellman.equation, ~aim.final & (aim.effort.pause > 0)
 
     def plain_steps(operator: LinearMap, b: Values) -> Attempt:
         correction, work = linear.iterate(operator, b, b, budgets.WAITING_STEPS)
         return correction, aim.effort._replace(pause=aim.effort.pause - 1), work
 
-    def solve(operator: LinearMap, b: Values, target: Scalar) -> Attempt:
-        return lax.cond(
-            pausing, lambda: plain_steps(operator, b), lambda: aim.improve(operator, b, target)
+    def in_float32() -> Attempt:
+        chain = bellman.chain(last).float32_approximation()
+        apply, residual = bellman.correction_equation(last, chain)
+        size = jnp.maximum(norm(residual), jnp.finfo(equation.dtype).tiny)
+        b = (residual / size).astype(jnp.float32)
+        target = jnp.maximum(aim.target / size, budgets.FLOAT32_RESIDUAL).astype(jnp.float32)
+
+        def operator(x: Values) -> Values:
+            return apply(x).astype(jnp.float32)
+
+        correction, effort, work = lax.cond(
+            pausing,
+            lambda: plain_steps(operator, b),
+            lambda: linear.improve(operator, b, target, aim.effort, aim.final),
         )
+        return correction * size, effort, work
 
     progressing = last.progress.steps_since_halving <= budgets.KRYLOV_PATIENCE
     works = (equation.greatest_discount <= budgets.FLOAT32_DISCOUNT) & (progressing | pausing)
-    ways = [
-        lambda: _in_full_precision(bellman, last, aim),
-        lambda: _in_float32(bellman, last, aim, solve),
-    ]
+    ways = [lambda: _in_full_precision(bellman, last, aim), in_float32]
     way = works.astype(jnp.int32)
     if equation.facts.episodic is not None:
         # Far from terminal states, corrections fall below float32 resolution.

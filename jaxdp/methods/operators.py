@@ -106,6 +106,9 @@ class Operators:
         previous, size = (zeros, zeros[0]) if values is None else self.shifted(values)
         backup = self.equation.backup(None if values is None else previous, policy, margin)
         residual = Residual.of(self.equation, previous, size, backup, None)
+        if values is not None:
+            # The better they fit, the fewer actions are likely to change.
+            residual = residual._replace(changed=jnp.fmin(residual.span / residual.values_span, 1))
         progress = Progress.after_first_backup(self.equation.dtype)
         return Iterate(previous, backup, residual, progress, None, self.damping)
 

@@ -48,7 +48,8 @@ def _sums_from_one(terms: Vector) -> Vector:
     if terms.size > _FEW_TERMS:
         return jnp.cumsum(terms.at[0].set(0))
     k = np.arange(terms.size)
-    return jnp.where((k[:, None] >= 1) & (k[:, None] <= k), terms[:, None], 0).sum(0)
+    counted = (k[:, None] >= 1) & (k[:, None] <= k)
+    return jax.lax.optimization_barrier(jnp.where(counted, terms[:, None], 0).sum(0))
 
 
 def _with_tails(exactly: Vector, positive: Scalar, mean: Scalar) -> Counts:

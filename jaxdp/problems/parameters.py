@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdp.backend.arrays import working_dtype, zero_invalid
 from jaxdp.backend.convert import as_array, brief, is_traced
-from jaxdp.backend.shapes import Condition, Number, Numbers, Vector
+from jaxdp.backend.shapes import Condition, Flag, Floats, Number, Numbers, Vector
 from jaxdp.model import MDP
 
 F = TypeVar("F", bound=Callable[..., MDP])
@@ -32,6 +33,13 @@ def one_of(value: object, name: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {brief(value)}")
     return value.lower()
+
+
+@jax.jit(static_argnums=(2, 3))
+def _checked(number: Floats, so_far: Condition, least: float, most: float) -> tuple[Floats, Flag]:
+    """The number with 0 where it is out of range, and whether all are in range so far."""
+    valid = (number >= least) & (number <= most) & jnp.isfinite(number)
+    return zero_invalid(number, valid), so_far & valid.all()
 
 
 class Parameters:
@@ -61,9 +69,7 @@ class Parameters:
             several = f" or one for each of the {each[0]} {each[1]}" if each else ""
             raise ValueError(f"{name} must be one number{several}, not of shape {number.shape}")
         if traced := is_traced(number):
-            valid = (number >= least) & (number <= most) & jnp.isfinite(number)
-            self.valid &= valid.all()
-            number = zero_invalid(number, valid)
+            number, self.valid = _checked(number, self.valid, least, most)
         elif not all(least <= x <= most and abs(x) < np.inf for x in np.ravel(number).tolist()):
             limits = f" from {least:g} " + ("up" if most == np.inf else f"to {most:g}")
             wanted = "a finite number" + (limits if least > -np.inf else "")
