@@ -1,5 +1,7 @@
 """One model, with parameters, written in every form."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,7 +75,8 @@ def build(form, theta, discount, episodic=False):
         )
     if form == "scipy":
         support = sparse.csr_array(arrays(THETA)[1].reshape(-1, STATES))
-        transitions = Sparse.from_scipy(support, ACTIONS)
+        with mock.patch("jaxdp.forms.tail.MOST_PADDED_STATES", 0):  # It then has a tail.
+            transitions = Sparse.from_scipy(support, ACTIONS)
         head, tail = jnp.take_along_axis(P, transitions.successors, -1), transitions.tail
         transitions = transitions._with(
             probabilities=jnp.where(transitions.probabilities > 0, head, 0),

@@ -24,16 +24,18 @@ class Scale(enum.Enum):
 #: The most entries of a model that is built, and of one that is solved, as `TINY`; and as `SMALL`.
 _TINY_BUILD, _TINY_SOLVE, _SMALL = 20_000, 1000, 200_000
 
-_UNSPLIT: dict[str, Any] = {
+#: That pass makes three kernels of each sum. Gain: 1.1 on car rentals, cold and warm.
+_WHOLE_SUMS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+_ON_ONE_CORE = {
+    "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # It makes three kernels of each sum. Gain: 1.1 on car rentals, cold and warm.
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    # A call into that library costs more than a small product. Gain: 1.1 on JAX 0.10.
+    "xla_cpu_experimental_ynn_fusion_type": "",
 }
 _OPTIONS = {
-    Scale.TINY: _UNSPLIT | {"xla_backend_optimization_level": 0},
-    Scale.SMALL: _UNSPLIT,
-    Scale.SMALL_MANY: _UNSPLIT | {"xla_cpu_multi_thread_eigen": False},
+    Scale.TINY: _WHOLE_SUMS | {"xla_backend_optimization_level": 0},
+    Scale.SMALL: _WHOLE_SUMS,
+    Scale.SMALL_MANY: _WHOLE_SUMS | _ON_ONE_CORE,
 }
 
 

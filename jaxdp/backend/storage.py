@@ -16,6 +16,10 @@ BYTES_PER_NONZERO = 24
 #: By default a function's table takes at most this share of the memory, to leave room to solve.
 STORED_SHARE = 1 / 8
 
+#: After this many shapes of small tables, further ones are padded to shared sizes: those of up to
+#: so many states, which then have up to so many entries.
+UNPADDED_SHAPES, MOST_PADDED_STATES, MOST_PADDED_ENTRIES = 4, 256, 2**20
+
 #: A table of `car_rental` with fewer entries is stored, not fused into its users, which would
 #: otherwise divide to find each lot's index. A larger one is fused, to save its memory.
 #: Storing makes a sweep 1.1 times as fast.
@@ -23,7 +27,8 @@ STORED_TABLE_LIMIT = 10**6
 
 #: The rows of a SciPy matrix are all padded to the longest, if that is at most so many times
 #: their mean length. Otherwise the entries past a usual length go to a list, the tail.
-MOST_PADDING = 2
+#: A small matrix may have more padding, so that it can share its programs.
+MOST_PADDING, MOST_PADDING_IF_SMALL = 2, 6
 #: What an entry of the tail costs in an expectation, in entries of the padded rows.
 TAIL_COST = 4
 #: One state's part of the tail is read so many entries at a time, since its length is traced.

@@ -14,7 +14,15 @@ from jaxdp.backend import check_count, check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.convert import as_floats
 from jaxdp.backend.shapes import Integer, Policy, T, Vector
-from jaxdp.backend.storage import ALIGNMENT, BYTES_PER_NONZERO, MOST_PADDING, TAIL_COST, TAIL_STRIDE
+from jaxdp.backend.storage import (
+    ALIGNMENT,
+    BYTES_PER_NONZERO,
+    MOST_PADDED_STATES,
+    MOST_PADDING,
+    MOST_PADDING_IF_SMALL,
+    TAIL_COST,
+    TAIL_STRIDE,
+)
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
@@ -76,7 +84,8 @@ def split_matrix(
     used = np.flatnonzero(matrix.indptr[1:] != matrix.indptr[:-1])
     firsts = matrix.indptr[used]
     lengths = np.diff(firsts, append=matrix.indptr[-1])
-    width = _width(lengths, rows)
+    small = states <= MOST_PADDED_STATES
+    width = _width(lengths, rows, MOST_PADDING_IF_SMALL if small else MOST_PADDING)
     shape = states, actions, width
     if len(used) == rows and (lengths == width).all():
         return columns.reshape(shape), data.reshape(shape), None
@@ -93,10 +102,10 @@ def split_matrix(
     return successors, chances, Tail._make([state, action, columns[beyond], data[beyond], starts])
 
 
-def _width(lengths: Int[np.ndarray, " used"], rows: int) -> int:
+def _width(lengths: Int[np.ndarray, " used"], rows: int, most_padding: int) -> int:
     """The slots in each padded row, from the lengths of the rows that are not empty."""
     longest = int(lengths.max(initial=1))
-    if longest * rows <= MOST_PADDING * int(lengths.sum()):
+    if longest * rows <= most_padding * int(lengths.sum()):
         return longest
     # One more slot for every row pays while it takes enough entries out of the tail.
     longer, most_in_tail = lengths[lengths > 1], (rows - 1) // TAIL_COST

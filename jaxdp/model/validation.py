@@ -3,6 +3,7 @@
 Every model takes this one path, whole or a block at a time, traced or not.
 """
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,8 +24,10 @@ from jaxdp.forms.audit import audit, check_signature, is_foreign
 from jaxdp.forms.base import Form
 from jaxdp.forms.careful import Careful
 from jaxdp.forms.rows import is_large
+from jaxdp.forms.sparse import FromMatrix
 from jaxdp.forms.wrappers import Rescaled, normalise
 from jaxdp.model.labels import Labels, Space
+from jaxdp.model.padding import Size, shared_size
 from jaxdp.model.pairs import Table
 from jaxdp.model.precision import without_underflow
 from jaxdp.model.status import Status, flag
@@ -45,6 +48,17 @@ class Raw(NamedTuple):
     terminal: Bool[Array, " S"] | None
     terminal_values: AnyArray
     tuning: Tuning
+
+
+class Scaling(enum.Enum):
+    """How a table's probabilities come to sum to 1, or to 0 where they do not count."""
+
+    NORMALISED = enum.auto()
+    #: They stay as they are, with a scale for each row, so that a large table is not copied.
+    SCALED = enum.auto()
+    #: They are normalised whatever the rewards forbid, with a scale of 0 or 1 for each row. A
+    #: sweep over the rewards then normalises a large table once.
+    MASKED = enum.auto()
 
 
 class Findings(NamedTuple):
@@ -90,34 +104,57 @@ def prepare(raw: Raw) -> tuple[Table, Facts]:
             table, facts, clean = _prepare_in_place(raw)
             if clean:
                 return table._with(form=table.form._with(form=raw.form)), facts
-    return _prepare(raw)
+    size = shared_size(raw.form, raw.tuning, raw)
+    if size is None or (padded := _padded(raw, size)) is None:
+        return _prepare(raw)
+    table, facts = _prepare(padded)
+    return jax.device_put(Size.of(raw.form).table(table)), facts
+
+
+def _padded(raw: Raw, size: Size) -> Raw | None:
+    """None if the rewards have a shape that `tabulate` will refuse."""
+    rewards, own = np.asarray(raw.rewards), Size.of(raw.form)
+    if rewards.ndim < 3:
+        rewards = size.by_pair(np.broadcast_to(rewards.reshape(own.states, -1), raw.form.shape))
+    else:
+        # A matrix's rewards by successor have an entry for each state.
+        width = "states" if isinstance(raw.form, FromMatrix) else "width"
+        if rewards.shape[2] != getattr(own, width):
+            return None
+        rewards = size._replace(width=getattr(size, width)).by_entry(rewards)
+    allowed = np.ones(raw.form.shape, bool) if raw.allowed is None else raw.allowed
+    worth = raw.terminal_values
+    return raw._replace(
+        form=size.form(raw.form),
+        rewards=rewards,
+        allowed=size.by_pair(allowed, False),
+        terminal=size.by_state(raw.terminal),
+        terminal_values=size.by_state(worth) if worth.ndim else worth,
+    )
 
 
 @functools.partial(bounded_jit, scale=lambda raw: scale_to_build(raw.tuning, raw.form._size))
 def _prepare(raw: Raw) -> tuple[Table, Facts]:
-    table, findings = tabulate(raw, raw.form.shape[0])
-    facts = summarise(table, findings)
-    if table.is_large:
-        # Models of one shape share a structure, so that they can be stacked or carried in a loop.
-        table = table._with(form=Rescaled(table.form, jnp.ones_like(table.rewards.T)))
-    return table, facts
+    # Models of one shape share a structure, so that they can be stacked or carried in a loop.
+    scaling = Scaling.MASKED if is_large(raw.form, raw.tuning) else Scaling.NORMALISED
+    table, findings = tabulate(raw, raw.form.shape[0], scaling)
+    return table, summarise(table, findings)
 
 
 @bounded_jit
 def _prepare_in_place(raw: Raw) -> tuple[Table, Facts, Flag]:
     """The table lacks the given rows, which returning would copy. It is valid if they are clean."""
-    table, findings = tabulate(raw, raw.form.shape[0], in_place=True)
+    table, findings = tabulate(raw, raw.form.shape[0], Scaling.SCALED)
     bare = table._with(form=table.form._with(form=None))
     return bare, summarise(table, findings), raw.form._is_clean(raw.form.shape[0])
 
 
 def tabulate(
-    raw: Raw, count: int, in_place: bool = False, kept: bool = True
+    raw: Raw, count: int, scaling: Scaling = Scaling.NORMALISED, kept: bool = True
 ) -> tuple[Table, Findings]:
     """Check and normalise some rows of a model with `count` states.
 
-    `in_place` leaves the probabilities as they are, and keeps a scale for each row. Rows that
-    are `kept` have their rewards averaged as `Bellman.carefully` assumes.
+    Rows that are `kept` have their rewards averaged as `Bellman.carefully` assumes.
     """
     dtype, tuning = working_dtype(), raw.tuning
     form = tuning.applied_to(arrays.cast_floats(raw.form, dtype))
@@ -133,8 +170,11 @@ def tabulate(
     forbidding = (rewards == -jnp.inf).all(-1) if by_successor else rewards == -jnp.inf
     used = offered & ~forbidding.T & live[None]
     strays = jnp.transpose(form.strays(count))
-    normalised, totals = normalise(form, used.T, count)
-    form = Rescaled.of(form, totals, used.T) if in_place else normalised
+    counted = offered & live[None] if scaling is Scaling.MASKED else used
+    normalised, totals = normalise(form, counted.T, count)
+    if scaling is Scaling.MASKED:
+        normalised = Rescaled(normalised, used.T.astype(dtype))
+    form = Rescaled.of(form, totals, used.T) if scaling is Scaling.SCALED else normalised
     totals = lax.stop_gradient(totals.T)
     chex.assert_equal_shape([offered, used, totals])
 

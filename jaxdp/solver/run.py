@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -13,10 +14,17 @@ from jaxdp.bellman.risk import Risk, is_sound
 from jaxdp.criteria.base import Answer, Criterion
 from jaxdp.methods import Method, Request
 from jaxdp.methods.implicit import differentiate_as
+from jaxdp.methods.inexact import InexactPolicyIteration
+from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
+from jaxdp.methods.value_iteration import ValueIteration
 from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
+from jaxdp.model.padding import shared_size
 from jaxdp.solver import arguments
 from jaxdp.solver.plans import Run
+from jaxdp.solver.sharing import solve_padded
 from jaxdp.solver.solution import Solution, publish
+
+_SIZELESS_METHODS = InexactPolicyIteration, ModifiedPolicyIteration, PolicyIteration, ValueIteration
 
 
 def runner(
@@ -29,8 +37,19 @@ def runner(
     """Its solutions are still to be `finished`."""
     chosen = arguments.as_method(method)
 
+    # A user's method or risk may hold arrays of the model's own size, as some criteria do.
+    is_plain = type(chosen) in _SIZELESS_METHODS and risk is None
+
     def run(criterion: Criterion, mdp: MDP) -> Solution:
-        return _solve(mdp, criterion, chosen, request, temperature, risk, strict)._with(risk=risk)
+        def solve(mdp: MDP, request: Request) -> Solution:
+            found = _solve(mdp, criterion, chosen, request, temperature, risk, strict)
+            return found._with(risk=risk)
+
+        table = mdp.pairs
+        may_pad = is_plain and isinstance(table, Table) and not jax.tree.leaves(criterion)
+        if may_pad and (size := shared_size(table.form, table.tuning, table)):
+            return solve_padded(solve, mdp, request, size)
+        return solve(mdp, request)
 
     return run
 

@@ -12,7 +12,7 @@ import jaxdp
 from jaxdp import MDP, SolveError, Status, sweep
 from jaxdp.backend.program import Program
 from jaxdp.backend.tuning import Tuning
-from jaxdp.batch import engine
+from jaxdp.batch import runner
 from jaxdp.problems import car_rental
 from tests import oracles
 
@@ -228,9 +228,9 @@ def test_a_sweep_follows_the_default_device_of_its_call(monkeypatch, tmp_path):
         return compile_anywhere(code, constants, width, device, tuning, pairs)
 
     pytest.importorskip("zarr")
-    compile_anywhere = engine._compile
+    compile_anywhere = runner._compile
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(engine, "_compile", compile_on_host)
+    monkeypatch.setattr(runner, "_compile", compile_on_host)
     with jax.default_device(jax.devices("cpu")[0]):
         ds = sweep(car_rental, grid={"price": [9]}, fixed=SMALL, store=tmp_path)
     assert json.loads(ds.attrs["jaxdp"])["software"]["backend"] == "cpu"
