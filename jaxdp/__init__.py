@@ -8,6 +8,7 @@ from jaxdp.analysis.fitting import Fit, fit
 from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.backend import shutdown as _shutdown
+from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.batch.sweep import sweep
 from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
@@ -36,6 +37,7 @@ __all__ = [
     "Trajectory",
     "ValueIteration",
     "action_probabilities",
+    "enable_cache",
     "evaluate",
     "fit",
     "history",

@@ -6,8 +6,9 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxdp.backend import tuning
+from jaxdp.backend import disk_cache, tuning
 from jaxdp.backend.disk_cache import enable_cache
+from jaxdp.model import padding
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
@@ -25,6 +26,10 @@ gc.set_threshold(100_000)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # The workers share what they compile, and so does the next run.
 enable_cache(Path(__file__).parents[1] / ".jax_cache")
+# Tests change the package as they run, and count on a shape of their own to be traced anew. These
+# two have their own tests.
+disk_cache.for_programs = lambda: None
+padding.UNPADDED_SHAPES = int(os.environ.get("UNPADDED_SHAPES", 10**9))
 
 #: Part of every `jit`'s key, so that no trace made with one tuning serves the other.
 _IS_ACCELERATOR = jax.make_user_context(False)

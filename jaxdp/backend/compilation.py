@@ -39,14 +39,12 @@ def bounded_jit(
     """
     places = [list(inspect.signature(function).parameters).index(name) for name in static]
 
-    @functools.wraps(function)
-    def traced(*arguments: object) -> object:
-        _make_room()  # Python runs this only for a new program.
-        return function(*arguments)
+    traced = _counted(function)
 
-    @functools.cache
-    def jitted(size: Scale) -> Any:
-        return jax.jit(traced, static_argnums=places, compiler_options=options_for(size))
+    def jit(function: Callable[..., object], size: Scale) -> Any:
+        return jax.jit(function, static_argnums=places, compiler_options=options_for(size))
+
+    jitted = functools.cache(functools.partial(jit, traced))
 
     @functools.wraps(function)
     def call(*arguments: object) -> object:
@@ -56,12 +54,26 @@ def bounded_jit(
         if (cache := disk_cache.for_programs()) is not None:
             arrays = [x for place, x in enumerate(arguments) if place not in places]
             settings = size.name, *(arguments[place] for place in places)
-            lower = functools.partial(jitted(size).lower, *arguments)
-            if program := _through_disk(cache, function, settings, arrays, lower):
+
+            def lower() -> jax.stages.Lowered:
+                """Anew, because the usual `jit` may hold a program that JAX loaded."""
+                return jit(_counted(function), size).lower(*arguments)
+
+            program = _through_disk(cache, function, settings, arrays, lower)
+            if program is not None:
                 return program(*arrays)
         return jitted(size)(*arguments)
 
     return cast(F, call)
+
+
+def _counted(function: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(function)
+    def traced(*arguments: object) -> object:
+        _make_room()  # Python runs this only for a new program.
+        return function(*arguments)
+
+    return traced
 
 
 def _through_disk(
@@ -82,7 +94,7 @@ def _through_disk(
             if program := saved.load(cache, key):
                 _make_room()
             else:
-                saved.save(cache, key, program := lower().compile())
+                program = saved.compile_and_save(cache, key, lower())
         known[call] = program
     return known[call]
 

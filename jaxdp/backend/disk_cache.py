@@ -5,9 +5,11 @@ lock for every read, and so fails in a read-only folder. This one stands in for 
 """
 
 import contextlib
+import contextvars
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -20,13 +22,17 @@ DEFAULT_SIZE_LIMIT = 500_000_000
 #: The names of entries and of their drafts. JAX's keys end in a SHA-256.
 _OWN_FILES = re.compile(r".+-[0-9a-f]{64}\.jaxdp(\.[0-9a-f]{32})?")
 _CHECKSUM_BYTES = 4
+_is_bypassed = contextvars.ContextVar("is_bypassed", default=False)
 
 
 def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
     """Keep every program that this process compiles on disk, for later runs to load.
 
-    A damaged entry is compiled and written again. Beyond 500 MB, or
-    `jax_compilation_cache_max_size` if that is set, the entries longest unused are deleted.
+    A later run need not even trace jaxdp's own builds and solves. An entry serves only the same
+    jaxdp, JAX, processor and settings, so it is never stale. A damaged one is compiled and written
+    again. Beyond 500 MB, or `jax_compilation_cache_max_size` if that is set, the entries longest
+    unused are deleted.
+
     Processes may share a folder. Whoever can write to it can make them run any code.
 
     Args:
@@ -74,7 +80,18 @@ class DiskCache:
         self._size_limit = size_limit
         self._bytes_until_trim = 0
 
+    @contextlib.contextmanager
+    def bypassed(self) -> Iterator[None]:
+        """For now, this thread finds nothing here and stores nothing."""
+        token = _is_bypassed.set(True)
+        try:
+            yield
+        finally:
+            _is_bypassed.reset(token)
+
     def get(self, key: str) -> bytes | None:
+        if _is_bypassed.get():
+            return None
         entry = self._entry(key)
         try:
             content = entry.read_bytes()
@@ -89,7 +106,7 @@ class DiskCache:
 
     def put(self, key: str, value: bytes) -> None:
         content, entry = _checksum(key, value) + value, self._entry(key)
-        if len(content) > self._size_limit:
+        if len(content) > self._size_limit or _is_bypassed.get():
             return
         with contextlib.suppress(OSError):
             self._path.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from jax.extend import core
 
 from jaxdp.backend.shapes import AnyArray
@@ -35,7 +36,7 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
             continue
         early.append(eqn)
         # XLA must see a whole number that shapes a loop or a division.
-        is_literal = inputs <= repeated and not any(x.aval.shape for x in eqn.outvars)
+        is_literal = inputs <= repeated and not any(np.shape(x.aval) for x in eqn.outvars)
         if eqn.primitive.name in _REPEATED or is_literal:
             repeated.update(eqn.outvars)
             late.append(eqn)
@@ -93,8 +94,9 @@ class _Flat(NamedTuple):
                 self.held.update(zip(held, called.consts, strict=True))
                 results = self.append(called.jaxpr, [*held, *renamed(eqn.invars)])
             else:
-                results = [core.Var(x.aval) for x in eqn.outvars]
-                self.equations.append(eqn.replace(invars=renamed(eqn.invars), outvars=results))
+                fresh = [core.Var(x.aval) for x in eqn.outvars]
+                self.equations.append(eqn.replace(invars=renamed(eqn.invars), outvars=fresh))
+                results = [*fresh]
             names.update(zip(eqn.outvars, results, strict=True))
         return renamed(jaxpr.outvars)
 

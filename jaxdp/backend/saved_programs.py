@@ -12,6 +12,7 @@ import pickle
 import sys
 import types
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import jax
 import jaxlib
@@ -26,6 +27,7 @@ from jaxdp.backend.disk_cache import DiskCache
 
 #: The modules whose classes may stand in a call that is saved.
 _KNOWN_CODE = ("jaxdp", "builtins", "numpy")
+_UNPICKLABLE = pickle.PicklingError, AttributeError, TypeError
 
 
 def signature(arguments: PyTree) -> Hashable | None:
@@ -53,7 +55,7 @@ def key_of(name: str, arguments: PyTree, settings: object) -> str | None:
     text = io.BytesIO()
     try:
         _OwnCodeOnly(text).dump(identity)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except _UNPICKLABLE:
         return None
     return f"{name}-{hashlib.sha256(text.getvalue()).hexdigest()}"
 
@@ -77,7 +79,7 @@ class _OwnCodeOnly(pickle.Pickler):
         super().__init__(file)
         self.fast = True  # Equal objects then give equal bytes, whether or not they are shared.
 
-    def reducer_override(self, thing: object) -> object:
+    def reducer_override(self, thing: object) -> Any:
         code = thing if isinstance(thing, type | types.FunctionType) else type(thing)
         if code.__module__.partition(".")[0] not in _KNOWN_CODE:
             raise pickle.PicklingError(code)
@@ -87,9 +89,22 @@ class _OwnCodeOnly(pickle.Pickler):
 def load(cache: DiskCache, key: str) -> jax.stages.Compiled | None:
     if (entry := cache.get(key)) is None:
         return None
-    device = jax.local_devices()[:1]
-    return serialize_executable.deserialize_and_load(*pickle.loads(entry), None, device)
+    code, arguments, results = pickle.loads(entry)
+    return serialize_executable.deserialize_and_load(
+        code, arguments, results, execution_devices=jax.local_devices()[:1]
+    )
 
 
-def save(cache: DiskCache, key: str, program: jax.stages.Compiled) -> None:
+def compile_and_save(
+    cache: DiskCache, key: str, lowered: jax.stages.Lowered
+) -> jax.stages.Compiled | None:
+    """None if the structure of its results cannot be stored."""
+    try:
+        pickle.dumps(lowered.out_tree)
+    except _UNPICKLABLE:
+        return None
+    # XLA silently leaves out the kernels if it saves a program that it loaded.
+    with cache.bypassed():
+        program = lowered.compile()
     cache.put(key, pickle.dumps(serialize_executable.serialize(program)))
+    return program

@@ -6,7 +6,7 @@ Every model takes this one path, whole or a block at a time, traced or not.
 import enum
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -122,7 +122,7 @@ def _padded(raw: Raw, size: Size) -> Raw | None:
         if rewards.shape[2] != getattr(own, width):
             return None
         rewards = size._replace(width=getattr(size, width)).by_entry(rewards)
-    allowed = np.ones(raw.form.shape, bool) if raw.allowed is None else raw.allowed
+    allowed: Any = np.ones(raw.form.shape, bool) if raw.allowed is None else raw.allowed
     worth = raw.terminal_values
     return raw._replace(
         form=size.form(raw.form),

@@ -25,8 +25,8 @@ MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 ARROWS = "^>v<"
 
 _Cells: TypeAlias = Iterable[Iterable[Number | None]]
-_Rewards: TypeAlias = Float[Array, "rows columns"]
-_Mask: TypeAlias = Bool[Array, "rows columns"]
+_Rewards: TypeAlias = Float[Array | np.ndarray, "rows columns"]
+_Mask: TypeAlias = Bool[Array | np.ndarray, "rows columns"]
 
 
 @sizes("terminals")

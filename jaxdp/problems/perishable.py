@@ -1,7 +1,6 @@
 """Inventory of a product that expires: De Moor and others' test bed."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -12,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxdp.backend import bounded_jit, check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
+from jaxdp.model.labels import Space
 from jaxdp.problems.distributions import rounded_gamma
 from jaxdp.problems.parameters import Parameters, one_of, sizes
 
@@ -136,12 +136,13 @@ def _build(
         Factored(afterstate, [*[None] * lead_time, factor]),
         -jnp.tile(cost, count // shelves)[:, None] - rates.order_cost * order,
         states=dict.fromkeys(names, levels),
-        metrics={name: Partial(_spread(count, levels), x) for name, x in metrics.items()},
+        metrics={
+            name: Partial(_spread, Space.of((count, levels)), x) for name, x in metrics.items()
+        },
         continuing=True,
     )
 
 
-@functools.cache
-def _spread(states: int, actions: int) -> Callable[[Float[Array, " shelves"]], ByState]:
-    """A function from an amount by shelf to `[S, A]`; one object for each size, to be static."""
-    return lambda by_shelf: jnp.tile(by_shelf[:, None], (states // by_shelf.size, actions))
+def _spread(pairs: Space, by_shelf: Float[Array, " shelves"]) -> ByState:
+    """An amount by shelf as a table over the `pairs`, whose shape `[S, A]` is not traced."""
+    return jnp.tile(by_shelf[:, None], (pairs.shape[0] // by_shelf.size, pairs.shape[1]))

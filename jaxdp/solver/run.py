@@ -18,10 +18,9 @@ from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxdp.methods.value_iteration import ValueIteration
 from jaxdp.model import FIRST_INVALID, MDP, Status, Table, flag
-from jaxdp.model.padding import shared_size
 from jaxdp.solver import arguments
 from jaxdp.solver.plans import Run
-from jaxdp.solver.sharing import solve_padded
+from jaxdp.solver.sharing import size_to_share, solve_padded
 from jaxdp.solver.solution import Solution, publish
 
 _SIZELESS_METHODS = InexactPolicyIteration, ModifiedPolicyIteration, PolicyIteration, ValueIteration
@@ -45,9 +44,7 @@ def runner(
             found = _solve(mdp, criterion, chosen, request, temperature, risk, strict)
             return found._with(risk=risk)
 
-        table = mdp.pairs
-        may_pad = is_plain and isinstance(table, Table) and not jax.tree.leaves(criterion)
-        if may_pad and (size := shared_size(table.form, table.tuning, table)):
+        if is_plain and not jax.tree.leaves(criterion) and (size := size_to_share(mdp)):
             return solve_padded(solve, mdp, request, size)
         return solve(mdp, request)
 

@@ -9,8 +9,13 @@ from jaxdp.backend.shapes import AnyArray
 from jaxdp.methods import Request
 from jaxdp.model import MDP, Labels, Table
 from jaxdp.model.labels import Space
-from jaxdp.model.padding import Size
+from jaxdp.model.padding import Size, shared_size
 from jaxdp.solver.solution import Solution
+
+
+def size_to_share(mdp: MDP) -> Size | None:
+    table = mdp.pairs
+    return shared_size(table.form, table.tuning, table) if isinstance(table, Table) else None
 
 
 def solve_padded(

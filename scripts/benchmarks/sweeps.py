@@ -1,4 +1,4 @@
-"""The car rental: in sweeps, alone, from the command line, and large."""
+"""The car rental: in sweeps, alone, and large."""
 
 import functools
 import os
@@ -25,6 +25,8 @@ from scripts.benchmarks.timing import (
 )
 
 VARIANTS, PEER_VARIANTS = 16_384, 256
+GRID = {"requests[0]": np.linspace(1, 6, 128), "move_cost": np.linspace(0, 5, 128)}
+_SHUFFLED = np.random.default_rng(0).permutation(VARIANTS)
 
 
 @functools.cache
@@ -54,33 +56,67 @@ def sweep(numbers: np.ndarray, discount: float = 0.9, **options: Any) -> Any:
     )
 
 
-@case("sweep")
-def sweeps() -> Iterator[Row]:
-    measured = {d: timed(functools.partial(sweep, random_numbers(), d), 3) for d in (0.9, 0.99)}
+@functools.cache
+def grid_numbers() -> np.ndarray:
+    """As `random_numbers`, for `GRID`, and shuffled so that any part is a fair sample."""
+    demand, cost = (x.ravel() for x in np.meshgrid(*GRID.values(), indexing="ij"))
+    return np.stack(np.broadcast_arrays(demand, 4, 3, 2, cost), 1)[_SHUFFLED]
+
+
+def grid_sweep(discount: float) -> Any:
+    import jaxdp
+
+    fixed = {"discount": discount}
+    return jaxdp.sweep(jaxdp.problems.car_rental, grid=GRID, fixed=fixed, progress=False)
+
+
+def _random_sweep(discount: float) -> Any:
+    return sweep(random_numbers(), discount)
+
+
+@case("sweep-grid", "a 128 x 128 grid", grid_sweep, grid_numbers, _SHUFFLED, 250)
+@case("sweep-random", "16,384 random variants", _random_sweep, random_numbers, slice(None), 150)
+def sweeps(name: str, ours: Any, numbers: Any, order: Any, target: float) -> Iterator[Row]:
+    measured = {d: timed(functools.partial(ours, d), 3) for d in (0.9, 0.99)}
     memory = peak()
     with peers.on_every_core() as run:
         for discount, (solving, cold, results) in measured.items():
             assert results.error_bound.max() <= 1e-6
+            values = results.value.values.reshape(VARIANTS, -1)[order]
             rivals: peers.Peers = {
                 f"{peers.quantecon_name(k)}, all cores": functools.partial(
                     run,
                     functools.partial(peers.quantecon_car_rental, k, discount),
-                    random_numbers,
+                    numbers,
                     PEER_VARIANTS,
                 )
                 for k in (None, 20, 60)
             }
+            again = functools.partial(ours, discount)
             best = fastest(
-                rivals if has_peer("quantecon") else {},
-                results.value[:PEER_VARIANTS],
-                ours=functools.partial(sweep, random_numbers(), discount),
+                rivals if has_peer("quantecon") else {}, values[:PEER_VARIANTS], ours=again
             )
             if best:
                 best["peer"] += f", scaled from {PEER_VARIANTS}"
                 best["against"] *= VARIANTS / PEER_VARIANTS
-            work = f"Car-rental `sweep`, {VARIANTS:,} variants, {discount}"
-            row = Row(work, solving, cold if discount == 0.9 else None, None, memory, at_least=50)
-            yield row._replace(**best)
+            work = f"Car-rental `sweep`, {name}, {discount}"
+            row = Row(work, solving, cold if discount == 0.9 else None, None, memory)
+            yield row._replace(at_least=target, **best)
+            if has_peer("numba"):
+                best = fastest(_numba_kernels(numbers(), discount), values, ours=again)
+                yield Row("The same", solving, at_least=3)._replace(**best)
+
+
+def _numba_kernels(numbers: np.ndarray, discount: float) -> peers.Peers:
+    from scripts.benchmarks.numba_car_rental import solve_all
+
+    solve_all(numbers[:2], discount, 1)
+    return {
+        f"Numba, for this model alone, modified ({steps})": functools.partial(
+            solve_all, numbers, discount, steps
+        )
+        for steps in (5, 10, 20)
+    }
 
 
 @case("vmap")
@@ -124,25 +160,6 @@ def eager() -> Iterator[Row]:
     yield row._replace(
         **fastest(rivals if has_peer("quantecon") else {}, solution.values, ours=ours)
     )
-
-
-@case("command")
-def whole_process() -> Iterator[Row]:
-    script = (
-        "from scripts.benchmarks.peers import quantecon_car_rental as solve;"
-        "print(solve(20, 0.9, [3, 4, 3, 2, 2])[0])"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        ours = functools.partial(command, folder, "-m", "jaxdp", "solve", "car-rental")
-        solving, cold, text = timed(ours)
-        rivals: peers.Peers = {"a QuantEcon script": lambda: float(command(folder, "-c", script))}
-        best = fastest(
-            rivals if has_peer("quantecon") else {},
-            float(text.split("V(0, 0) =")[1].split()[0]),
-            1e-4,
-            ours,
-        )
-    yield Row("`jaxdp solve car-rental`, whole process", solving, cold, at_least=1)._replace(**best)
 
 
 @case("spreadsheet")

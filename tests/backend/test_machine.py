@@ -98,7 +98,7 @@ def test_a_sweeps_threads_follow_the_quota(pretend, monkeypatch):
     pretend("slurm v2")
     monkeypatch.setattr(engine, "_working_bytes", lambda job: 1)
     with jax.default_device(jax.devices("cpu")[0]):
-        assert len(engine.Engine(Mock(), {0: Mock()}).devices) == 3
+        assert len(engine.Engine(Mock(), {0: Mock(may_start_warm=False)}).devices) == 3
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import pytest
 
 import jaxdp
 from jaxdp import MDP, SolveError, Status, sweep
-from jaxdp.backend.program import Program
 from jaxdp.backend.tuning import Tuning
 from jaxdp.batch import runner
 from jaxdp.problems import car_rental
@@ -204,7 +203,7 @@ def test_the_accelerator_path_gives_the_same(request, monkeypatch):
         return {"lockstep": mdp.pairs.tuning.lockstep}
 
     def batched(function, *arguments, **options):
-        if isinstance(function, Program):
+        if "axis_size" in options:
             widths.append(options["axis_size"])
         return vmap(function, *arguments, **options)
 
