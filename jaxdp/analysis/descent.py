@@ -6,7 +6,6 @@ The parameters are one flat vector here. Only the loss and the optimiser see the
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -14,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
 from jaxdp.backend import fit_budgets as budgets
+from jaxdp.backend import late
 from jaxdp.backend.arrays import unit_roundoff
 from jaxdp.backend.batching import select, when
 from jaxdp.backend.program import Program
@@ -211,7 +211,7 @@ def _probe(objective: Objective, point: Point, stalled: Flag) -> tuple[Flag, Vec
     lengths = 10.0 ** -jnp.arange(1, budgets.PROBE_LENGTHS + 1, dtype=x.dtype)
     short = lengths[:, None, None] * jnp.concatenate([directions, -directions])[None]
     steps = jnp.concatenate([10 * noise / promises * directions, short.reshape(-1, x.size)])
-    chex.assert_shape(steps, (len(directions) * (1 + 2 * len(lengths)), x.size))
+    late.chex.assert_shape(steps, (len(directions) * (1 + 2 * len(lengths)), x.size))
 
     steps = jnp.where(jnp.isfinite(steps), steps, 0)
     count = jnp.where(stalled, len(steps), len(directions))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 from jax.extend import core
 
 from jaxdp.backend.shapes import AnyArray
@@ -36,7 +35,7 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
             continue
         early.append(eqn)
         # XLA must see a whole number that shapes a loop or a division.
-        is_literal = inputs <= repeated and not any(np.shape(x.aval) for x in eqn.outvars)
+        is_literal = inputs <= repeated and all(map(_is_scalar, eqn.outvars))
         if eqn.primitive.name in _REPEATED or is_literal:
             repeated.update(eqn.outvars)
             late.append(eqn)
@@ -56,6 +55,10 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
     reads = [place for place, x in enumerate(fixed) if x in needed]
     each = program([*(fixed[place] for place in reads), *stored, *arguments], results, late)
     return Split(program(fixed, stored, early), each, reads)
+
+
+def _is_scalar(variable: core.Var) -> bool:
+    return not getattr(variable.aval, "shape", None)
 
 
 def _variables(atoms: Sequence[_Atom]) -> Iterator[core.Var]:

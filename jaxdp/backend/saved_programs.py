@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import pickle
+import re
 import sys
 import types
 from collections.abc import Hashable, Iterator
@@ -40,7 +41,8 @@ def signature(arguments: PyTree) -> Hashable | None:
 
 def key_of(name: str, arguments: PyTree, settings: object) -> str | None:
     """The entry's name for a call of the package's function `name`, if it can have one."""
-    if not software.is_as_loaded() or jax.config.values["jax_default_device"] is not None:
+    is_placed = config.default_device.value or not jax.sharding.get_abstract_mesh().empty
+    if is_placed or not software.is_as_loaded():
         return None
     leaves, structure = jax.tree.flatten(arguments)
     device = jax.local_devices()[0]
@@ -49,7 +51,7 @@ def key_of(name: str, arguments: PyTree, settings: object) -> str | None:
         (jaxlib.__version__, device.client.platform_version, os.environ.get("XLA_FLAGS")),
         # This covers the processor's instructions.
         xla_client.get_topology_for_devices([device]).fingerprint(),
-        repr((config.trace_context(), _settings(), [jax.typeof(leaf) for leaf in leaves])),
+        (_jax_settings(), repr([jax.typeof(leaf) for leaf in leaves])),
         (settings, list(_nodes(structure))),
     ]
     text = io.BytesIO()
@@ -60,9 +62,10 @@ def key_of(name: str, arguments: PyTree, settings: object) -> str | None:
     return f"{name}-{hashlib.sha256(text.getvalue()).hexdigest()}"
 
 
-def _settings() -> list[tuple[str, object]]:
-    """JAX's, apart from those that say where the cache is."""
-    return sorted(item for item in jax.config.values.items() if "_cache_" not in item[0])
+def _jax_settings() -> str:
+    """Apart from those that say where the cache is."""
+    named = sorted(item for item in jax.config.values.items() if "_cache_" not in item[0])
+    return re.sub(r" at 0x\w+", "", repr((named, config.trace_context())))
 
 
 def _nodes(structure: jax.tree_util.PyTreeDef) -> Iterator[object]:

@@ -7,12 +7,12 @@ different sweep; or neither, and solved again: an old failure, or a result at an
 import functools
 from typing import NamedTuple, TypeAlias
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Device, lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdp.backend import late
 from jaxdp.backend.arrays import finite_norm
 from jaxdp.backend.shapes import Condition
 from jaxdp.batch.engine import Engine
@@ -148,7 +148,7 @@ def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | Non
     scale, average = finite_norm(today.values), today.gain is not None
     if policy is None:
         return {_GAP: jnp.zeros_like(scale), _MAY_LOOP: jnp.array(False), _SCALE: scale}
-    chex.assert_equal_shape([policy, today.policy])
+    late.chex.assert_equal_shape([policy, today.policy])
     # One row for each step of a finite horizon, and otherwise one in all.
     differs = (policy != today.policy).reshape(-1, mdp.num_states)
     undiscounted: Condition

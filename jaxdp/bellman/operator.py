@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdp.backend import Record, Tuning, static
+from jaxdp.backend import Record, Tuning, late, static
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.shapes import (
     ByAction,
@@ -149,7 +148,9 @@ class Bellman(Record):
         if values is None:
             values = jnp.zeros(self.num_states, self.dtype)
         next_values = self.risk.next_values(table.form, values)
-        chex.assert_shape(next_values, table.shape, custom_message="next_values must be [S, A]")
+        late.chex.assert_shape(
+            next_values, table.shape, custom_message="next_values must be [S, A]"
+        )
         return table.rewards + self.discount * table.if_terminal(0, next_values.T)
 
     def backup(
@@ -230,7 +231,7 @@ class Bellman(Record):
 
     def chain(self, policy: Policy, log_probabilities: ByAction | None = None) -> Chain:
         """The chain that a backup's policy or, with a temperature, its probabilities make."""
-        chex.assert_shape(policy, (self.num_states,))
+        late.chex.assert_shape(policy, (self.num_states,))
         resting = None if self.may_rest is None else policy == REST
         if log_probabilities is None or self.temperature is None:
             return Chain(self.pairs.under(jnp.maximum(policy, 0)), self.discount, resting)

@@ -8,12 +8,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import chex
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
 
-from jaxdp.backend import Record, Tuning
+from jaxdp.backend import Record, Tuning, late
 from jaxdp.backend.arrays import pick, take
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import (
@@ -199,14 +198,14 @@ class Table(Pairs):
 
     def restrict(self, policy: Policy) -> "Table":
         """Keep one action in each state."""
-        chex.assert_shape(policy, self.shape[:1])
+        late.chex.assert_shape(policy, self.shape[:1])
         rewards, form = pick(self.rewards, policy)[None], self.form.restrict(policy)
         payments = self.payments and self.payments.restrict(policy)
         return self._with(rewards=rewards, form=form, payments=payments)
 
     def mix(self, weights: ByAction) -> "Table":
         """One action in each state: all of them, mixed by these weights."""
-        chex.assert_equal_shape([weights, self.rewards])
+        late.chex.assert_equal_shape([weights, self.rewards])
         mixed = (weights * jnp.where(self.allowed, self.rewards, 0)).sum(0, keepdims=True)
         rewards = self.if_terminal(self.rewards.max(0, keepdims=True), mixed)
         return self._with(rewards=rewards, form=Mixture(self.form, weights))

@@ -8,14 +8,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 
-from jaxdp.backend import Record, Tuning, arrays, bounded_jit
+from jaxdp.backend import Record, Tuning, arrays, bounded_jit, late
 from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
 from jaxdp.backend.compiler_options import scale_to_build
 from jaxdp.backend.convert import defensive_copy, is_traced
@@ -176,7 +175,7 @@ def tabulate(
         normalised = Rescaled(normalised, used.T.astype(dtype))
     form = Rescaled.of(form, totals, used.T) if scaling is Scaling.SCALED else normalised
     totals = lax.stop_gradient(totals.T)
-    chex.assert_equal_shape([offered, used, totals])
+    late.chex.assert_equal_shape([offered, used, totals])
 
     cancelled = payments = None
     if by_successor:

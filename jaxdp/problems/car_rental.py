@@ -5,14 +5,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jaxdp.backend import Record, Tuning, bounded_jit, check_count, check_table, is_traced, whole
+from jaxdp.backend import (
+    Record,
+    Tuning,
+    bounded_jit,
+    check_count,
+    check_table,
+    is_traced,
+    late,
+    whole,
+)
 from jaxdp.backend.arrays import HIGHEST, take
 from jaxdp.backend.compiler_options import Scale, scale_to_build
 from jaxdp.backend.shapes import ByState, Number, Numbers, Scalar, Vector
@@ -255,7 +263,7 @@ def _build(fleet: _Fleet, rates: _Rates) -> MDP:
     for lot, size in enumerate(fleet.shape):
         income = rates.price[lot] * requests[lot].met()
         is_over = np.arange(size, dtype=days[0].dtype) > rates.parking_limit[lot]
-        chex.assert_equal_shape([income, is_over])
+        late.chex.assert_equal_shape([income, is_over])
         profits.append(income - jnp.where(is_over, rates.parking_cost[lot], 0))
     rewards = fleet.summed(profits) - fleet.cheapest(rates)[0][:, None]
     net = fleet.moves().net

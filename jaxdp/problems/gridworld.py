@@ -4,12 +4,11 @@ import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxdp.backend import Tuning, bounded_jit, check_table
+from jaxdp.backend import Tuning, bounded_jit, check_table, late
 from jaxdp.backend.arrays import take
 from jaxdp.backend.compiler_options import Scale, scale_to_build
 from jaxdp.backend.convert import as_array, brief, is_traced
@@ -102,7 +101,7 @@ def _scale(rewards: _Rewards, *others: object) -> Scale:
 
 @functools.partial(bounded_jit, scale=_scale)
 def _build(rewards: _Rewards, walls: _Mask, terminal: _Mask, slip: Scalar) -> MDP:
-    chex.assert_equal_shape([rewards, walls, terminal])
+    late.chex.assert_equal_shape([rewards, walls, terminal])
     height, width = walls.shape
     state = jnp.arange(walls.size, dtype=jnp.int32)[:, None, None]
     # Each action's three outcomes: ahead, and to either side.

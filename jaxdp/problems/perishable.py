@@ -3,12 +3,11 @@
 import functools
 from typing import NamedTuple
 
-import chex
 import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from jaxdp.backend import bounded_jit, check_table, whole
+from jaxdp.backend import bounded_jit, check_table, late, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.model.labels import Space
@@ -129,16 +128,15 @@ def _build(
     order = jnp.arange(levels, dtype=jnp.int32)[None]
     afterstate = order * count + jnp.arange(count, dtype=jnp.int32)[:, None]
     cost = rates.shortage_cost * short + rates.waste_cost * wasted + rates.holding_cost * held
-    chex.assert_shape([short, wasted, held], (shelves,))
+    late.chex.assert_shape([short, wasted, held], (shelves,))
     names = [f"due_in_{t}" for t in range(lead_time - 1, 0, -1)] + [f"age_{t}" for t in range(life)]
     metrics = {"short": short, "wasted": wasted, "held": held}
+    pairs = Space.of((count, levels))
     return MDP(
         Factored(afterstate, [*[None] * lead_time, factor]),
         -jnp.tile(cost, count // shelves)[:, None] - rates.order_cost * order,
         states=dict.fromkeys(names, levels),
-        metrics={
-            name: Partial(_spread, Space.of((count, levels)), x) for name, x in metrics.items()
-        },
+        metrics={name: Partial(_spread, pairs, x) for name, x in metrics.items()},
         continuing=True,
     )
 
