@@ -1,5 +1,6 @@
 """Splitting a traced program into what depends on its arguments and what does not."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ _Atom: TypeAlias = core.Var | core.Literal
 
 #: These are cheaper to repeat, inside the kernels that read them, than to store.
 _REPEATED = ("broadcast_in_dim", "iota")
+_OF_ANY_LENGTH = ("while", "scan", "cond", "jit", "custom_vmap_call")
 
 
 class Split(NamedTuple):
@@ -19,6 +21,14 @@ class Split(NamedTuple):
     #: From the constants that it `reads` itself, those arrays and the arguments, to the results.
     each: core.ClosedJaxpr
     reads: list[int]
+
+    @property
+    def size_of_once(self) -> float:
+        """The entries of its largest array; inf if it holds a loop or a call, which may be long."""
+        code = self.once.jaxpr
+        if any(eqn.primitive.name in _OF_ANY_LENGTH for eqn in code.eqns):
+            return math.inf
+        return max((_size(x) for eqn in code.eqns for x in (*eqn.invars, *eqn.outvars)), default=0)
 
 
 def split(jaxpr: core.Jaxpr, constants: int) -> Split:
@@ -35,7 +45,7 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
             continue
         early.append(eqn)
         # XLA must see a whole number that shapes a loop or a division.
-        is_literal = inputs <= repeated and all(map(_is_scalar, eqn.outvars))
+        is_literal = inputs <= repeated and all(_size(x) == 1 for x in eqn.outvars)
         if eqn.primitive.name in _REPEATED or is_literal:
             repeated.update(eqn.outvars)
             late.append(eqn)
@@ -57,8 +67,8 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
     return Split(program(fixed, stored, early), each, reads)
 
 
-def _is_scalar(variable: core.Var) -> bool:
-    return not getattr(variable.aval, "shape", None)
+def _size(atom: _Atom) -> int:
+    return math.prod(getattr(atom.aval, "shape", ()))
 
 
 def _variables(atoms: Sequence[_Atom]) -> Iterator[core.Var]:

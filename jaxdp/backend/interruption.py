@@ -63,7 +63,7 @@ def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[
             team.awaited.discard(threading.get_ident())
 
     try:
-        outcomes = [_start_thread(take_tasks, worker) for worker in workers]
+        outcomes = [start_thread(take_tasks, worker) for worker in workers]
         _wait_for(outcomes)
     finally:
         team.interrupted = True
@@ -79,7 +79,7 @@ def interruptibly(function: Callable[..., T], *arguments: object) -> T:
     JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
     runs a program on the calling thread, as it does if the program's loops have small bodies.
     """
-    outcome = _start_thread(function, *arguments)
+    outcome = start_thread(function, *arguments)
     _wait_for([outcome])
     return outcome.result()
 
@@ -110,7 +110,7 @@ def _wait_for(outcomes: list[Future[T]]) -> None:
         pass
 
 
-def _start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
+def start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
     """Call it with the caller's precision and device, on a thread that does not delay the exit."""
     x64, device = jax.config.values["jax_enable_x64"], jax.config.values["jax_default_device"]
     outcome: Future[T] = Future()

@@ -11,9 +11,9 @@ from jax import Device, lax
 from jax.extend import core
 from jaxtyping import PyTree
 
-from jaxdp.backend.compiler_options import options_for, scale_to_sweep
+from jaxdp.backend.compiler_options import options_for, scale_to_build, scale_to_sweep
 from jaxdp.backend.hoisting import split
-from jaxdp.backend.interruption import abandonably
+from jaxdp.backend.interruption import abandonably, start_thread
 from jaxdp.backend.program import Code
 from jaxdp.backend.shapes import AnyArray, Integer
 from jaxdp.backend.tuning import Tuning
@@ -97,14 +97,17 @@ def _compile(
         start = jnp.int32(0), blank, memory
         return lax.while_loop(lambda carry: carry[0] < count, one, start)[1:]
 
-    def compiled(function: PyTree, *types: PyTree) -> jax.stages.Compiled:
+    def lowered(function: PyTree, *types: PyTree) -> jax.stages.Lowered:
         sharding = jax.device_put(np.int32(0), device).sharding
-        lowered = jax.jit(function, in_shardings=sharding, out_shardings=sharding).lower(*types)
-        return lowered.compile(options_for(scale_to_sweep(tuning, pairs)))
+        return jax.jit(function, in_shardings=sharding, out_shardings=sharding).lower(*types)
 
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in parts.each.in_avals]
     count = len(types) - code.inputs.num_leaves
     inputs, memory = code.inputs.unflatten(types[count:])
     inputs = {key: jax.ShapeDtypeStruct((width, *x.shape), x.dtype) for key, x in inputs.items()}
-    each = compiled(run, types[:count], inputs, memory, np.int32(0))
-    return _Compiled(compiled(once, list(constants)), each, parts.reads)
+    each = lowered(run, types[:count], inputs, memory, np.int32(0))
+    # Most of this compilation is of one kernel, on one core.
+    compiling = start_thread(each.compile, options_for(scale_to_sweep(tuning, pairs)))
+    scale = scale_to_build(tuning, parts.size_of_once)
+    first = lowered(once, list(constants)).compile(options_for(scale))
+    return _Compiled(first, compiling.result(), parts.reads)
