@@ -106,6 +106,27 @@ MUTATIONS = [
         "tests/solver/test_elimination.py",
     ),
     (
+        "the rounding of a user's form",
+        "criteria/relative.py",
+        "values.clip(-level, level)",
+        "values",
+        "tests/solver/test_goals.py -k fft",
+    ),
+    (
+        "ties on a grid",
+        "batch/neighbours.py",
+        "backup.runner_up > doubt",
+        "backup.runner_up > -doubt",
+        "tests/batch/test_neighbours.py",
+    ),
+    (
+        "successors beyond a padded model",
+        "model/padding.py",
+        "np.where(outside, -1, inside)",
+        "inside",
+        "tests/model/test_padding.py",
+    ),
+    (
         "the tie rule",
         "bellman/operator.py",
         "keep = best - held <=",

@@ -27,7 +27,7 @@ def main() -> int:
     settings = [
         Setting(*words)
         for words in itertools.product(
-            CRITERIA, FORMS, [*METHODS, "narrow", *ORDERED], ("float64", "float32")
+            CRITERIA, FORMS, [*METHODS, "narrow", "short", *ORDERED], ("float64", "float32")
         )
         if set(options.only) <= set(words) and Setting(*words).exists
     ]

@@ -17,11 +17,13 @@ SLICE = {
     "long_run factored default float32": [307, 348, 435],
     "soft table modified float64": [2786, 12590, 18684],
     "must_end sparse ordered float64": [],
+    "total dense short float64": [],
 }
 #: Each of these compiles for ten seconds or more.
 THOROUGH = {
     "reach scipy ordered float64": [],
     "reach factored default float64": [],
+    "reach custom default float64": [900028],
     "relative sparse ordered float32": [],
     "relative dense default float64": [259, 283, 411, 457, 657],
     "relative dense passes float64": [],

@@ -14,7 +14,12 @@ from jaxtyping import PyTree, Shaped
 from jaxdp.backend import Tuning
 from jaxdp.backend.convert import is_being_traced
 from jaxdp.backend.shapes import AnyArray
-from jaxdp.backend.storage import MOST_PADDED_ENTRIES, MOST_PADDED_STATES, UNPADDED_SHAPES
+from jaxdp.backend.storage import (
+    CAREFUL_ROW,
+    MOST_PADDED_ENTRIES,
+    MOST_PADDED_STATES,
+    UNPADDED_SHAPES,
+)
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
 from jaxdp.forms.payments import Payments
@@ -93,11 +98,17 @@ def shared_size(form: Form, tuning: Tuning, arrays: PyTree) -> Size | None:
     if any(isinstance(x, jax.Array) and x.committed for x in jax.tree.leaves((form, arrays))):
         return None
     if isinstance(form, Dense):
-        states = _rounded_up(own.states, 32, 2)
-        size = Size(states, _rounded_up(own.actions, 4, 2), states)
+        width = _short_if(own.width, _rounded_up(own.width, 32, 2))
+        size = Size(width, _rounded_up(own.actions, 4, 2), width)
     else:  # So few entries cost less than the call does.
-        size = Size(*(_rounded_up(*each, 4) for each in zip(own, (64, 4, 4), strict=True)))
+        width = _short_if(own.width, _rounded_up(own.width, 4, 4))
+        size = Size(_rounded_up(own.states, 64, 4), _rounded_up(own.actions, 4, 4), width)
     return size if np.prod(size) <= MOST_PADDED_ENTRIES else None
+
+
+def _short_if(own: int, padded: int) -> int:
+    """A short row stays short, because the bounds take a long one's rewards as finely averaged."""
+    return min(padded, CAREFUL_ROW - 1) if own < CAREFUL_ROW else padded
 
 
 def _rounded_up(count: int, least: int, factor: int) -> int:

@@ -107,7 +107,10 @@ def prepare(raw: Raw) -> tuple[Table, Facts]:
     if size is None or (padded := _padded(raw, size)) is None:
         return _prepare(raw)
     table, facts = _prepare(padded)
-    return jax.device_put(Size.of(raw.form).table(table)), facts
+    own = Size.of(raw.form)
+    # Zeros add no rounding.
+    terms = np.minimum(np.asarray(facts.terms), np.array(own.width, facts.terms.dtype))
+    return jax.device_put((own.table(table), facts._with(terms=terms)))
 
 
 def _padded(raw: Raw, size: Size) -> Raw | None:

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdp
-from jaxdp.solver.plans import as_narrow
 from scripts.awkward.exact import NEARLY_ONE, Exact, Vector, solve_linear
-from scripts.awkward.models import ACTIONS, STATES, Model, build, generate
+from scripts.awkward.models import ACTIONS, STATES, Model, build, generate, tuned
 
 #: In float64, a chain whose every chance is at least this must not be refused at the default.
 _ORDINARY_CHANCE = 0.01
@@ -41,16 +40,16 @@ def ask(seed: int) -> Question:
     return Question(model, weights / weights.sum(1, keepdims=True), start / start.sum(), tol)
 
 
-def answer(question: Question, form: str, default: float, narrow: bool) -> tuple[Any, Any]:
+def answer(question: Question, form: str, default: float, method: str) -> tuple[Any, Any]:
     """The shares and the reward; NaN where they are refused. Works on traced arrays."""
     mdp = build(question.model, form, None)
-    mdp = as_narrow(mdp) if narrow else mdp
+    mdp, start = tuned(mdp, method), None if method == "short" else question.start
     policy = jnp.pad(question.policy, [(0, 0), (0, mdp.num_actions - ACTIONS)])
     tol = jnp.where(question.tol > 0, question.tol, default)
     largest = jnp.where(question.policy > 0, jnp.abs(question.model.rewards), 0).max()
     return (
-        jaxdp.stationary(mdp, policy, question.start, tol=tol),
-        jaxdp.long_run(mdp, policy, question.start, tol=tol * largest)["reward"],
+        jaxdp.stationary(mdp, policy, start, tol=tol),
+        jaxdp.long_run(mdp, policy, start, tol=tol * largest)["reward"],
     )
 
 
@@ -79,10 +78,10 @@ def _exactly(question: Question) -> tuple[Vector, Fraction, Fraction]:
     return shares, reward, min(chance for row in matrix for chance in row if chance)
 
 
-def trial(form: str, precision: str, narrow: bool) -> Callable[[int], tuple[str, str]]:
+def trial(form: str, precision: str, method: str) -> Callable[[int], tuple[str, str]]:
     """A function from a seed to the outcome's name and a broken promise, if there is one."""
     default = 1e-6 if precision == "float64" else 1e-3
-    run = jax.jit(lambda question: answer(question, form, default, narrow))
+    run = jax.jit(lambda question: answer(question, form, default, method))
 
     def one(seed: int) -> tuple[str, str]:
         question = ask(seed)
@@ -101,7 +100,8 @@ def trial(form: str, precision: str, narrow: bool) -> Callable[[int], tuple[str,
         if not np.isnan(reward) and (error := abs(Fraction(float(reward)) - true_reward)) > allowed:
             faults.append(f"the reward is off by {float(error / largest):.2e} of the largest")
         refused = np.isnan(shares).any() or np.isnan(reward)
-        if refused and precision == "float64" and tol >= 1e-6 and least_chance >= _ORDINARY_CHANCE:
+        ordinary = precision == "float64" and tol >= 1e-6 and least_chance >= _ORDINARY_CHANCE
+        if refused and ordinary and method != "short":
             faults.append("of an ordinary model")
         return "ILL_CONDITIONED" if refused else "CONVERGED", "; ".join(faults)
 

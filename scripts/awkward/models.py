@@ -10,6 +10,7 @@ import jaxdp
 from jaxdp.backend.tuning import CPU
 from jaxdp.forms.sparse import Ragged
 from jaxdp.forms.tail import Tail
+from jaxdp.solver import plans
 
 STATES, ACTIONS = 6, 3
 FORMS = ("dense", "sparse", "scipy", "factored", "table", "recomputed", "custom", "eliminating")
@@ -144,3 +145,11 @@ def build(model: Model, form: str, discount: Any) -> jaxdp.MDP:
         terminal=model.terminal,
         terminal_values=model.terminal_values,
     )
+
+
+def tuned(mdp: jaxdp.MDP, method: str) -> jaxdp.MDP:
+    """For two kinds of the default method: "narrow" solves chains by elimination, and "short" is
+    the program without fallbacks. That one may refuse, since the whole program then follows it."""
+    if method == "short":
+        return plans.without_fallbacks(mdp)
+    return plans.as_narrow(mdp) if method == "narrow" else mdp

@@ -10,10 +10,9 @@ import numpy as np
 
 import jaxdp
 from jaxdp import Status
-from jaxdp.solver.plans import as_narrow
 from scripts.awkward import chains, structure
 from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
-from scripts.awkward.models import ACTIONS, Model, build, generate
+from scripts.awkward.models import ACTIONS, Model, build, generate, tuned
 
 CRITERIA = ("discounted", "total", "average", "finite", "soft", "long_run", *structure.CRITERIA)
 #: The forms whose entries can be read one at a time; all but the first are sparse.
@@ -37,7 +36,9 @@ class Setting(NamedTuple):
 
     @property
     def exists(self) -> bool:
-        """The method "narrow" is the default one, with chains solved by elimination."""
+        """See `tuned` for the methods "narrow" and "short"."""
+        if self.method == "short":
+            return self.criterion in ("discounted", "total", "long_run")
         if self.method in structure.ORDERED:
             return self.form in _STORED and self.criterion in structure.CRITERIA[:3]
         if self.method == "narrow":
@@ -58,7 +59,7 @@ class Setting(NamedTuple):
 def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str], list[str]]:
     """How many ended in each status, and a line for each broken promise."""
     if setting.criterion == "long_run":
-        trial = chains.trial(setting.form, setting.precision, setting.method == "narrow")
+        trial = chains.trial(setting.form, setting.precision, setting.method)
     elif setting.criterion in structure.CRITERIA:
         trial = structure.trial(*setting)
     else:
@@ -78,7 +79,7 @@ def _trial(setting: Setting) -> Callable[[int], tuple[str, str]]:
     @jax.jit
     def solve(model: Model) -> jaxdp.Solution:
         mdp = build(model, setting.form, 1.0 if setting.criterion == "total" else model.discount)
-        mdp = as_narrow(mdp) if setting.method == "narrow" else mdp
+        mdp = tuned(mdp, setting.method)
         if setting.criterion == "finite":
             return jaxdp.solve_finite(mdp, 5)
         solver = jaxdp.solve_average if setting.criterion == "average" else jaxdp.solve
@@ -94,6 +95,8 @@ def _trial(setting: Setting) -> Callable[[int], tuple[str, str]]:
         with jax.enable_x64(setting.precision == "float64"):
             solution = jax.device_get(solve(jax.tree.map(np.asarray, model)))
         status = Status(int(solution.status))
+        if status and setting.method == "short":
+            return status.name, ""
         return status.name, (_check_refusal if status else _check_answer)(setting, model, solution)
 
     return one

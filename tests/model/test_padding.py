@@ -38,7 +38,7 @@ def model(seed, states, actions):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_nearby_sizes_compile_nothing(form, compilations):
-    for states in range(1, 33):
+    for states in range(1, 32):
         P, R = model(states, states, 1 + states % 4)
         mdp = MDP(FORMS[form](P), R, 0.9)
         solution = jaxdp.solve(mdp)
@@ -71,7 +71,7 @@ def test_the_model_and_the_solution_keep_their_own_shapes_and_labels(form, monke
         )
         solution = jaxdp.solve(mdp, temperature=0.5, initial_values=np.ones((2, 3)), tol=1e-11)
         arrays = mdp.pairs.payments.rows, mdp.pairs.form.probabilities, mdp.rewards, mdp.terminal
-        return *arrays, solution.values, solution.action, solution.probabilities
+        return *arrays, mdp.facts.terms, solution.values, solution.action, solution.probabilities
 
     found = run()
     monkeypatch.setattr(padding, "UNPADDED_SHAPES", 9)
