@@ -38,7 +38,6 @@ def bounded_jit(
     function of them, which says how to compile a call that is not part of a larger program.
     """
     places = [list(inspect.signature(function).parameters).index(name) for name in static]
-
     traced = _counted(function)
 
     def jit(function: Callable[..., object], size: Scale) -> Any:

@@ -50,7 +50,7 @@ def key_of(name: str, arguments: PyTree, settings: object) -> str | None:
         (software.source_digest(), sys.version, np.__version__, jax.__version__),
         (jaxlib.__version__, device.client.platform_version, os.environ.get("XLA_FLAGS")),
         # This covers the processor's instructions.
-        xla_client.get_topology_for_devices([device]).fingerprint(),
+        (xla_client.get_topology_for_devices([device]).fingerprint(), device.id),
         (_jax_settings(), repr([jax.typeof(leaf) for leaf in leaves])),
         (settings, list(_nodes(structure))),
     ]

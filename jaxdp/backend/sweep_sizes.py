@@ -14,6 +14,8 @@ _CALL_VARIANTS, _CALL_PAIRS, _CALL_BYTES = 1024, 2e6, 8e6
 _LEAST_WIDTH, _GREATEST_WIDTH, _CALL_MEMORY_SHARE = 256, 16_384, 1 / 4
 #: A solve is taken to hold this many arrays of the size of its largest at once.
 LIVE_ARRAYS = 4
+#: What was computed once for other values of the static parameters may keep this share of memory.
+SHARED_MEMORY_SHARE = 1 / 16
 
 #: A stored chunk is at most so many calls' work, which spreads the cost of its files, and a
 #: store has at least so many chunks, so that an interruption loses little.

@@ -99,11 +99,15 @@ class Engine:
         return arrays
 
     def _runner(self, job: Job, device: Device) -> Runner:
+        """Those that were made longest ago are dropped, if what they share takes much memory."""
         with self._compiling:
-            if (job, device) not in self._runners:
+            runners, room = self._runners, sizes.SHARED_MEMORY_SHARE * self._memory
+            if (job, device) not in runners:
+                while sum(runner.shared_bytes for runner in runners.values()) > room:
+                    del runners[next(iter(runners))]
                 width = self._width(job, self._chunk_size)
-                self._runners[job, device] = Runner(job, device, width, self._tuning)
-            return self._runners[job, device]
+                runners[job, device] = Runner(job, device, width, self._tuning)
+            return runners[job, device]
 
     def _width(self, job: Job, variants: int) -> int:
         needs = job.pairs, _bytes([job.inputs, job.results]), _working_bytes(job)

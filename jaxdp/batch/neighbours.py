@@ -55,10 +55,8 @@ class Runs(NamedTuple):
 
     def block_shape(self, rows: int) -> tuple[int, ...]:
         """`Plan.block_shape`, in whole runs."""
-        block, axis = (
-            list(self.plan.block_shape(max(rows, self.length * self._stride))),
-            self.column.axis,
-        )
+        axis, one_run = self.column.axis, self.length * self._stride
+        block = list(self.plan.block_shape(max(rows, one_run)))
         if block[axis] < self.plan.shape[axis]:
             block[axis] -= block[axis] % self.length
         return tuple(block)

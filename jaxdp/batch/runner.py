@@ -31,10 +31,10 @@ class Runner:
         self._inputs, self._width = job.inputs, width
         constants = jax.device_put(job.program.constants, device)
         types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in constants)
-        once, self._each, reads = _compile(
-            job.program.code, types, width, device, tuning, job.pairs
-        )
-        self._shared = [constants[place] for place in reads] + once(constants)
+        parts = _compile(job.program.code, types, width, device, tuning, job.pairs)
+        computed, self._each = parts.once(constants), parts.each
+        self._shared = [constants[place] for place in parts.reads] + computed
+        self.shared_bytes = sum(array.nbytes for array in computed)
         blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), job.memory)
         self._no_memory = jax.device_put(blank, device)
 

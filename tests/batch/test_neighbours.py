@@ -126,3 +126,15 @@ def test_a_large_table_is_normalised_once_whatever_its_rewards():
 
     assert divides_table(parts.once.jaxpr)
     assert not divides_table(parts.each.jaxpr)
+
+
+def test_shared_work_is_dropped_and_redone_when_memory_is_short(monkeypatch):
+    def model(power, bonus):
+        noise = jax.random.uniform(jax.random.key(0), R.shape)
+        return MDP(P, noise**power + bonus, 0.5)
+
+    options = {"grid": {"bonus": np.arange(9.0), "power": [1, 2]}, "static": ["power"]}
+    expected = sweep(model, **options)
+    monkeypatch.setattr(sweep_sizes, "SHARED_MEMORY_SHARE", 0)
+    xr.testing.assert_equal(sweep(model, **options), expected)
+    np.testing.assert_allclose(expected.value.diff("bonus"), 2, atol=2e-6)
