@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from jax.extend import core
 
-from jaxdp.backend.inlining import Atom, Inlined, needed_for, variables
+from jaxdp.backend.inlining import Inlined, needed_for, variables
 
 #: These are cheaper to repeat, inside the kernels that read them, than to store.
 _REPEATED = ("broadcast_in_dim", "iota")
-_OF_ANY_LENGTH = ("while", "scan", "cond", "jit", "custom_vmap_call")
+_OF_ANY_LENGTH = ("while", "scan", "cond", "jit", "custom_vmap_call", "pure_callback", "ffi_call")
 
 
 class Split(NamedTuple):
@@ -21,11 +21,8 @@ class Split(NamedTuple):
 
     @property
     def size_of_once(self) -> float:
-        """The entries of its largest array; inf if it holds a loop or a call, which may be long."""
-        code = self.once.jaxpr
-        if any(eqn.primitive.name in _OF_ANY_LENGTH for eqn in code.eqns):
-            return math.inf
-        return max((_size(x) for eqn in code.eqns for x in (*eqn.invars, *eqn.outvars)), default=0)
+        """The entries of its largest operation; inf if that is not known."""
+        return max(map(_work, self.once.jaxpr.eqns), default=0)
 
 
 def split(jaxpr: core.Jaxpr, constants: int) -> Split:
@@ -41,7 +38,7 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
             continue
         early.append(eqn)
         # XLA must see a whole number that shapes a loop or a division.
-        is_literal = inputs <= repeated and all(_size(x) == 1 for x in eqn.outvars)
+        is_literal = inputs <= repeated and _work(eqn) == 1
         if eqn.primitive.name in _REPEATED or is_literal:
             repeated.update(eqn.outvars)
             late.append(eqn)
@@ -54,5 +51,8 @@ def split(jaxpr: core.Jaxpr, constants: int) -> Split:
     return Split(flat.program(fixed, stored, early), each, reads)
 
 
-def _size(atom: Atom) -> int:
-    return math.prod(getattr(atom.aval, "shape", ()))
+def _work(eqn: core.JaxprEqn) -> float:
+    """The entries of its largest array; inf for a loop or a call, which may take any time."""
+    if eqn.primitive.name in _OF_ANY_LENGTH:
+        return math.inf
+    return max(math.prod(getattr(x.aval, "shape", ())) for x in (*eqn.invars, *eqn.outvars))

@@ -16,8 +16,7 @@ from jaxdp.backend.shapes import ByAction, Flag, Integer, Number, Policy, StateM
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.reachability import may_lead_to
 from jaxdp.criteria.base import Answer
-from jaxdp.forms.audit import is_foreign
-from jaxdp.forms.base import Form
+from jaxdp.forms.audit import holds_foreign
 from jaxdp.methods import Request
 from jaxdp.model import Pairs, Status, Table, flag
 
@@ -51,11 +50,6 @@ def meeting_rtol(
     if bellman.temperature is None and bellman.is_risk_neutral:
         answer = _tightened(bellman.carefully(), request, answer, ignored)
     return judged(request, answer, ignored)
-
-
-def _holds_foreign(form: Form) -> bool:
-    inner = getattr(form, "form", None)
-    return is_foreign(form) or (isinstance(inner, Form) and _holds_foreign(inner))
 
 
 class _Range(NamedTuple):
@@ -131,7 +125,7 @@ def _shrunk(bellman: Bellman, last: _Range) -> _Range:
 def _worth(bellman: Bellman, table: Table, values: Values, side: int) -> ByAction:
     """What each pair is worth at most, given these next values; or at least, if `side` is -1."""
     terms, discount, cancelled = bellman.facts.terms, bellman.greatest_discount, _cancelled(bellman)
-    if _holds_foreign(table.form):
+    if holds_foreign(table.form):
         worth, read = _by_magnitude(bellman, table, values)
     else:
         worth, read = bellman.action_values(table, values), table.expect(jnp.abs(values))

@@ -22,6 +22,12 @@ def is_foreign(form: Form) -> bool:
     return type(form).expect.__module__.partition(".")[0] != "jaxdp"
 
 
+def holds_foreign(form: Form) -> bool:
+    """Whether it is foreign, or wraps a form that is."""
+    inner = getattr(form, "form", None)
+    return is_foreign(form) or (isinstance(inner, Form) and holds_foreign(inner))
+
+
 def check_signature(form: Form, dtype: np.dtype) -> None:
     """Raise `ValueError` unless `expect` takes values `[S]` to a table `[S, A]` of their type."""
     name = f"{type(form).__name__}.expect"

@@ -12,7 +12,8 @@ from jaxdp.backend.arrays import nan_where, working_dtype, zero_invalid
 from jaxdp.backend.shapes import AnyArray, Flag, Floats, Integer, Numbers, Scalar
 from jaxdp.bellman import Risk
 from jaxdp.criteria.base import Answer
-from jaxdp.model import FIRST_INVALID, MDP, SolveError, Status
+from jaxdp.forms.audit import holds_foreign
+from jaxdp.model import FIRST_INVALID, MDP, SolveError, Status, Table
 from jaxdp.model.precision import BUILT_IN_FLOAT32
 
 ArrayT = TypeVar("ArrayT", Array, np.ndarray)
@@ -23,6 +24,10 @@ CHANCES = 0.0, 1.0
 _UNPROVED_CHANCES = (
     "some chance cannot be proved to within rtol of itself, as episodes last too long for this "
     "precision; pass a larger rtol, or strict=False for the bounds that were proved"
+)
+_IN_A_USERS_FORM = (
+    "; in a Form of your own, a very small chance or a rounding like an FFT's has that effect too, "
+    "which an array or a Sparse avoids"
 )
 
 
@@ -207,6 +212,8 @@ def raise_on_failure(
     if unproved and solution is not None and solution._holds_chances:
         more_digits = "" if mdp.dtype == jnp.float64 else spelled(", or {more_digits}")
         where, advice = "", _UNPROVED_CHANCES + more_digits
+        if isinstance(mdp.pairs, Table) and holds_foreign(mdp.pairs.form):
+            advice += _IN_A_USERS_FORM
     if mdp.dtype != working_dtype():
         advice += f"; {BUILT_IN_FLOAT32}"
     raise SolveError(f"{failure.name}{where}: {advice}", failure, solution)

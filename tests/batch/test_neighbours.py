@@ -102,12 +102,13 @@ def test_what_no_parameter_affects_is_computed_once():
     @jax.jit
     def model(bonus):
         rewards = jax.pure_callback(costly, jax.ShapeDtypeStruct(R.shape, R.dtype), R)
+        rewards += jax.pure_callback(lambda: costly(0.0), jax.ShapeDtypeStruct((), R.dtype))
         return MDP(P, rewards + bonus, 0.5, continuing=True)
 
     found = sweep(model, variants={"bonus": np.arange(2000.0)})
     best = oracles.optimal_values(P, R, 0.5)[0]
     np.testing.assert_allclose(found.value, best + 2 * np.arange(2000)[:, None], atol=1e-6)
-    assert len(calls) == 1
+    assert len(calls) == 2
 
 
 def test_a_large_table_is_normalised_once_whatever_its_rewards():
