@@ -35,6 +35,17 @@ def _lot(requests: float, returns: float) -> tuple[Any, Any]:
 
 
 @numba.njit(fastmath=True)
+def _multiply(left: Any, right: Any, product: Any) -> None:
+    """At a known size, this is faster than a call to BLAS."""
+    for row in range(SIZE):
+        for column in range(SIZE):
+            total = 0.0
+            for middle in range(SIZE):
+                total += left[row, middle] * right[middle, column]
+            product[row, column] = total
+
+
+@numba.njit(fastmath=True)
 def _solve(numbers: Any, discount: float, steps: int) -> Any:
     (first, earned_first), (second, earned_second) = (
         _lot(numbers[0], numbers[2]),
@@ -46,7 +57,8 @@ def _solve(numbers: Any, discount: float, steps: int) -> Any:
     flat, ahead = values.ravel(), later.ravel()
     morning, rewards = np.empty(SIZE * SIZE, np.uint32), np.empty(SIZE * SIZE)
     while True:
-        np.dot(first, np.dot(values, second, half), later)
+        _multiply(values, second, half)
+        _multiply(first, half, later)
         worth, low, high = income + ahead, 1e300, -1e300
         for one in range(SIZE):
             for two in range(SIZE):
@@ -63,7 +75,8 @@ def _solve(numbers: Any, discount: float, steps: int) -> Any:
         if discount * (high - low) <= 2 * TOLERANCE * (1 - discount):
             return flat + discount * (low + high) / (2 * (1 - discount))
         for _ in range(steps):
-            np.dot(first, np.dot(values, second, half), later)
+            _multiply(values, second, half)
+            _multiply(first, half, later)
             for state in range(SIZE * SIZE):
                 flat[state] = rewards[state] + ahead[morning[state]]
 

@@ -79,6 +79,8 @@ def _random_sweep(discount: float) -> Any:
 def sweeps(name: str, ours: Any, numbers: Any, order: Any, target: float) -> Iterator[Row]:
     measured = {d: timed(functools.partial(ours, d), 3) for d in (0.9, 0.99)}
     memory = peak()
+    # Numba takes its threads now, before `on_every_core` holds each process to one.
+    kernels = {d: _numba_kernels(numbers(), d) if has_peer("numba") else {} for d in measured}
     with peers.on_every_core() as run:
         for discount, (solving, cold, results) in measured.items():
             assert results.error_bound.max() <= 1e-6
@@ -102,8 +104,8 @@ def sweeps(name: str, ours: Any, numbers: Any, order: Any, target: float) -> Ite
             work = f"Car-rental `sweep`, {name}, {discount}"
             row = Row(work, solving, cold if discount == 0.9 else None, None, memory)
             yield row._replace(at_least=target, **best)
-            if has_peer("numba"):
-                best = fastest(_numba_kernels(numbers(), discount), values, ours=again)
+            if kernels[discount]:
+                best = fastest(kernels[discount], values, ours=again)
                 yield Row("The same", solving, at_least=3)._replace(**best)
 
 
