@@ -47,6 +47,17 @@ def test_every_variant_keeps_its_bound_and_the_actions_of_a_solve_from_zero():
         assert error <= found.error_bound[row] + 1e-12 <= 1e-6
 
 
+def test_a_tie_is_not_decided_by_the_error_of_the_start():
+    def twins(tilt, bonus):
+        """State 0 chooses between two alike states, of which the second pays a bonus."""
+        moves = np.eye(3)[[[1, 2], [1, 0], [2, 0]]]
+        stay = jnp.array([0, 1, 1 + tilt * bonus**3])
+        return MDP(moves, jnp.stack([stay, jnp.array([0, -9, -9])], 1), 0.9)
+
+    found = sweep(twins, grid={"tilt": np.linspace(-2, 2, 24), "bonus": GRID["bonus"]})
+    assert (found.action.sel(bonus=0, state=0) == 0).all()
+
+
 def test_the_numbers_do_not_depend_on_cores_shards_or_resumes(monkeypatch, tmp_path):
     pytest.importorskip("zarr")
     expected = whole()
