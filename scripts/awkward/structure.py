@@ -76,7 +76,9 @@ def trial(
 
     def one(seed: int) -> tuple[str, str]:
         model = _question(seed, criterion)
-        if method in ORDERED and precision == "float32" and criterion == "relative":
+        # A discount that `jit` rounds to 1 reaches the solver as 1, and that is the question.
+        is_rounded = method in ORDERED or np.float32(model.discount) == 1
+        if is_rounded and precision == "float32" and criterion == "relative":
             model = model._replace(discount=float(np.float32(model.discount)))
         with jax.enable_x64(precision == "float64"):
             solution, lower, upper = jax.device_get(
