@@ -46,7 +46,7 @@ class Tuning:
     #: solvers set it from the model's `Outline`. Without it, such a model is slow or is refused.
     narrow: bool = False
     #: Whether the program holds what only hard models need. A concrete solve first runs one
-    #: without, which compiles in half the time or less and fails where that is needed.
+    #: without, which takes half to three quarters as long to compile and fails on such a model.
     fallbacks: bool = True
 
     #: The most actions in one reduction. XLA's CPU backend unrolls only a short one, and only an

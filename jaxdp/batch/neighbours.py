@@ -1,9 +1,9 @@
 """Starting each variant of a fine grid from its neighbours' values.
 
 One axis of the grid is cut into *runs*. A run's first variant starts from zero, and each later one
-from a curve through the values before it. The runs depend on the grid and the model alone, so the
-numbers do not depend on the cores, the shards or the resumes. A variant whose best actions are not
-proved unique is solved again from zero, so no tie is inherited.
+from a curve through the values before it. The runs depend only on the grid and on the size of a
+result, so the numbers do not depend on the cores, the shards or the resumes. A variant whose best
+actions are not proved unique is solved again from zero, so no tie is inherited.
 """
 
 import functools
