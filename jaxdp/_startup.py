@@ -5,8 +5,8 @@ It makes a great many objects and keeps them all. The collector is left as it wa
 
 import gc
 
-# A program that has frozen its objects is left alone. Python 3.12 freezes a few hundred itself.
-if gc.isenabled() and gc.get_freeze_count() < 1000:
+# A program that has frozen its objects is left alone.
+if gc.isenabled() and not gc.get_freeze_count():
     gc.disable()
     try:
         import jax  # noqa: F401

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxdp.backend.signatures import signature_of
+
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 MODULES = ["jaxdp", "jaxdp.methods", "jaxdp.risk", "jaxdp.problems", "jaxdp.io", "jaxdp.plot"]
 LISTS = ("Args", "Attributes", "Metrics", "Raises")
@@ -69,7 +71,7 @@ def _members(owner: type) -> Iterator[Entry]:
 
 
 def _signature(function: Callable[..., object]) -> inspect.Signature:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     return inspect.Signature([p for p in parameters if p.name != "self"])
 
 

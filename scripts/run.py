@@ -3,7 +3,6 @@
 python3 scripts/run.py solve car-rental     any jaxdp command
 python3 scripts/run.py test                 pytest, with any further arguments
 python3 scripts/run.py quick                the part of it that takes under a minute
-python3 scripts/run.py lowest               the tests, at the lower bounds of pyproject.toml
 python3 scripts/run.py lint                 ruff, mypy and the import layers
 python3 scripts/run.py benchmark            scripts/benchmark.py, with its peers installed
 """
@@ -12,7 +11,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import tempfile
 import venv
 from pathlib import Path
 
@@ -52,27 +50,9 @@ def install(extras: str) -> None:
     stamp.touch()
 
 
-def test_lowest(arguments: tuple[str, ...]) -> int:
-    """Test in a temporary environment that has the oldest allowed version of each dependency."""
-    if sys.version_info[:2] != (3, 11):
-        sys.exit(
-            "Run this with Python 3.11: the oldest versions have no wheels for every later one."
-        )
-    with tempfile.TemporaryDirectory() as folder:
-        venv.create(folder, with_pip=True)
-        python = str(Path(folder, PROGRAMS.name, "python"))
-        lowest = ["--python", python, "--resolution", "lowest-direct", "--editable", ".[test]"]
-        for command in (["pip", "install", "--quiet", "uv"], ["uv", "pip", "install", *lowest]):
-            if subprocess.call([python, "-m", *command], cwd=ROOT):
-                sys.exit("The installation failed; the installer's message is above.")
-        return subprocess.call([python, *PYTEST, *arguments], cwd=ROOT)
-
-
 def main(task: str = "--help", *rest: str) -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("jaxdp needs Python 3.11 or later.")
-    if task == "lowest":
-        return test_lowest(rest)
+    if sys.version_info < (3, 15):  # noqa: UP036
+        sys.exit("jaxdp needs Python 3.15 or later.")
     install(EXTRAS.get(task, ""))
     if task == "test":
         return subprocess.call([PYTHON, *PYTEST, *rest], cwd=ROOT)

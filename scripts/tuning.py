@@ -27,7 +27,7 @@ from scripts.benchmarks import models
 from scripts.benchmarks.timing import in_turns
 
 #: Prepares some work, and returns the call to time.
-Work = Callable[[], Callable[[], object]]
+type Work = Callable[[], Callable[[], object]]
 
 
 class Choice(NamedTuple):

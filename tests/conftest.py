@@ -19,8 +19,6 @@ DISPENSABLE = {"quantecon", "gymnasium", "openpyxl", "zarr"}
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Nearly all of the suite's time is compilation, and optimising tiny programs is half of that.
 _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-if jax.__version_info__ < (0, 11):
-    _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK)
 gc.set_threshold(100_000)
 jax.config.update("jax_traceback_in_locations_limit", 0)

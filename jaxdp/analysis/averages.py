@@ -19,7 +19,7 @@ class Amount(NamedTuple):
     #: At least their absolute values; more, where they are means of terms that cancel.
     magnitudes: Values
 
-    def within(self, states: StateMask) -> "Amount":
+    def within(self, states: StateMask) -> Amount:
         return Amount(*(jnp.where(states, part, 0) for part in self))
 
     def size(self, chances: Values) -> Scalar:

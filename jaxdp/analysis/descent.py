@@ -4,26 +4,24 @@ The parameters are one flat vector here. Only the loss and the optimiser see the
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
+lazy import chex
+lazy import optax
 
 from jaxdp.backend import fit_budgets as budgets
-from jaxdp.backend import late
 from jaxdp.backend.arrays import unit_roundoff
 from jaxdp.backend.batching import select, when
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import Flag, Integer, Number, Scalar, Vector
 
-if TYPE_CHECKING:
-    import optax
-
 #: None stands for L-BFGS.
-Optimizer: TypeAlias = "optax.GradientTransformation | None"
+type Optimizer = optax.GradientTransformation | None
 
 #: A change in the loss is noise below this share of `tol`, or below this many roundings.
 _NOISE_SHARE, _NOISE_ROUNDINGS = 1 / 100, 100
@@ -87,8 +85,6 @@ class _Stepper:
     def __init__(
         self, optimizer: Optimizer, objective: Objective, x: Vector, units: Vector
     ) -> None:
-        import optax
-
         self._optimizer = optax.with_extra_args_support(optimizer or optax.lbfgs())
         self._objective, self._units = objective, units
         memory = self._optimizer.init(objective.unravel(x / units))
@@ -101,8 +97,6 @@ class _Stepper:
 
     def __call__(self, state: tuple[Point, PyTree]) -> tuple[Point, PyTree]:
         """One step from a point, with the optimiser's memory."""
-        import optax
-
         (point, memory), objective, units = state, self._objective, self._units
 
         def loss(scaled: PyTree) -> Scalar:
@@ -192,7 +186,7 @@ def descend(
 
 
 #: How many probes were made, their losses, the lowest, the step to it, and whether to lengthen it.
-_Probes: TypeAlias = tuple[Integer, Float[Array, " probes"], Scalar, Vector, Flag]
+type _Probes = tuple[Integer, Float[Array, " probes"], Scalar, Vector, Flag]
 
 
 def _probe(objective: Objective, point: Point, stalled: Flag) -> tuple[Flag, Vector]:
@@ -211,7 +205,7 @@ def _probe(objective: Objective, point: Point, stalled: Flag) -> tuple[Flag, Vec
     lengths = 10.0 ** -jnp.arange(1, budgets.PROBE_LENGTHS + 1, dtype=x.dtype)
     short = lengths[:, None, None] * jnp.concatenate([directions, -directions])[None]
     steps = jnp.concatenate([10 * noise / promises * directions, short.reshape(-1, x.size)])
-    late.chex.assert_shape(steps, (len(directions) * (1 + 2 * len(lengths)), x.size))
+    chex.assert_shape(steps, (len(directions) * (1 + 2 * len(lengths)), x.size))
 
     steps = jnp.where(jnp.isfinite(steps), steps, 0)
     count = jnp.where(stalled, len(steps), len(directions))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -169,7 +169,7 @@ def _fit(
 
 
 #: The last point, the next offset, the fall along each parameter, and whether to go on.
-_Widening: TypeAlias = tuple[Point, Vector, Vector, Flag]
+type _Widening = tuple[Point, Vector, Vector, Flag]
 
 
 def _nudged(objective: Objective, point: Point, offset: Vector) -> Point:

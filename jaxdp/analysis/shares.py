@@ -1,6 +1,6 @@
 """The long-run share of time in each state, with a proved bound. `docs/bounds.md` derives it."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,12 @@ class Error(NamedTuple):
     #: The part that was measured, as a residual. The rest allows for the worst case of rounding.
     measured: Scalar
 
-    def meets(self, tolerance: "Error") -> Flag:
+    def meets(self, tolerance: Error) -> Flag:
         return (self.bound <= tolerance.bound) & (self.measured <= tolerance.measured)
 
 
 #: The chances, their error, and the number of the next attempt.
-_Attempt: TypeAlias = tuple[Values, Error, Integer]
+type _Attempt = tuple[Values, Error, Integer]
 
 
 class Shares(NamedTuple):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+lazy import chex
 
-from jaxdp.backend import bounded_jit, check_memory, late, whole
+from jaxdp.backend import bounded_jit, check_memory, whole
 from jaxdp.backend.arrays import nan_where, take
 from jaxdp.backend.shapes import ByAction, Flag, Integer, Numbers, Policy
 from jaxdp.forms.base import draw
@@ -99,7 +100,7 @@ def _simulate(
     chances, valid = start.distribution(mdp)
     status = jnp.maximum(mdp.facts.fault, flag(~valid, Status.INVALID_ARGUMENT))
     terminal = mdp.terminal
-    late.chex.assert_equal_shape([chances, terminal])
+    chex.assert_equal_shape([chances, terminal])
 
     def step(carry: tuple[Integer, Flag], keys: PRNGKeyArray) -> PyTree:
         state, over = carry

@@ -1,7 +1,7 @@
 """Where a policy spends its time in the long run, and what it earns there."""
 
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ from jaxdp.solver.run import scale_of_solve
 from jaxdp.solver.solution import PolicyLike, raise_on_failure
 
 #: The shares of time, or the averages by name.
-_Figures: TypeAlias = Values | dict[str, Scalar]
+type _Figures = Values | dict[str, Scalar]
 
 
 def stationary(

@@ -1,7 +1,6 @@
 """Array operations shared by the forms and the solvers, written the way XLA runs fastest."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,11 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 from jaxtyping import Bool, PyTree, Shaped
 
-from jaxdp.backend.shapes import AnyArray, Condition, Floats, Indices, Policy, Scalar, T, Vector
+from jaxdp.backend.shapes import AnyArray, Condition, Floats, Indices, Policy, Scalar, Vector
 from jaxdp.backend.tuning import Tuning
 
 #: A table `[A, S]` whose actions are split into groups.
-Grouped: TypeAlias = Shaped[Array, "groups actions S"]
+type Grouped = Shaped[Array, "groups actions S"]
 
 #: The default on a GPU is TF32, whose rounding the error bounds do not cover.
 HIGHEST = lax.Precision.HIGHEST
@@ -38,7 +37,7 @@ def least_relative(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).tiny) / unit_roundoff(dtype) ** 2.5
 
 
-def cast_floats(tree: T, dtype: DTypeLike) -> T:
+def cast_floats[T](tree: T, dtype: DTypeLike) -> T:
     """The pytree with JAX arrays for leaves, those that are floating-point in this type."""
     arrays = jax.tree.map(jnp.asarray, tree)
     return jax.tree.map(
@@ -46,7 +45,7 @@ def cast_floats(tree: T, dtype: DTypeLike) -> T:
     )
 
 
-def moving_leaves(
+def moving_leaves[T](
     tree: T, tangents: PyTree
 ) -> tuple[list[Floats], list[Floats], Callable[[list[Floats]], T]]:
     """For a derivative rule with symbolic zeros: the leaves that are being differentiated, their
@@ -76,7 +75,7 @@ def pick(table: Shaped[Array, "A S"], actions: Policy) -> Shaped[Array, " S"]:
     return take(table.reshape(-1), actions * count + jnp.arange(count, dtype=actions.dtype))
 
 
-def pick_rows(tree: T, actions: Indices, states: Indices | None = None) -> T:
+def pick_rows[T](tree: T, actions: Indices, states: Indices | None = None) -> T:
     """`x[states, actions][:, None]` for each array `x[S, A, ...]`; by default of all states."""
     if states is None:
         states = jnp.arange(len(actions), dtype=actions.dtype)

@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import PyTree
 
 from jaxdp.backend.arrays import take
-from jaxdp.backend.shapes import AnyArray, Condition, Flag, T
+from jaxdp.backend.shapes import AnyArray, Condition, Flag
 from jaxdp.backend.tuning import Tuning
 
 
-def one_by_one(tuning: Tuning, function: Callable[..., T], *arguments: PyTree) -> T:
+def one_by_one[T](tuning: Tuning, function: Callable[..., T], *arguments: PyTree) -> T:
     """Call `function`, which must close over no tracer and is not differentiated.
 
     Unless the tuning runs batches in lockstep, a `vmap` of this is a loop over its members.
@@ -24,7 +24,7 @@ def one_by_one(tuning: Tuning, function: Callable[..., T], *arguments: PyTree) -
     return jax.custom_batching.sequential_vmap(function)(*arguments)
 
 
-def narrowing_loop(
+def narrowing_loop[T](
     tuning: Tuning, going: Callable[[T], Flag], step: Callable[[T], T], state: T
 ) -> T:
     """`lax.while_loop`, with no derivative; `going` must close over no tracer.
@@ -73,7 +73,7 @@ def narrowing_loop(
     return loop(constants, state)
 
 
-def with_constants(
+def with_constants[T](
     function: Callable[[T], T], example: T
 ) -> tuple[Callable[[list[AnyArray], T], T], list[AnyArray]]:
     """`function` as one of its closed-over arrays and its argument; and those arrays."""
@@ -87,7 +87,7 @@ def with_constants(
     return apply, list(traced.consts)
 
 
-def when(condition: Condition, update: Callable[[T], T], state: T) -> T:
+def when[T](condition: Condition, update: Callable[[T], T], state: T) -> T:
     """`update(state)` if the condition holds, else `state`.
 
     Unlike `lax.cond`, this also skips the work under `vmap`, when no member needs it.
@@ -99,6 +99,6 @@ def when(condition: Condition, update: Callable[[T], T], state: T) -> T:
     )[1]
 
 
-def select(condition: Condition, if_true: T, if_false: T) -> T:
+def select[T](condition: Condition, if_true: T, if_false: T) -> T:
     """`jnp.where` on every leaf."""
     return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)

@@ -6,11 +6,10 @@ memory mappings, and a Linux process that runs out of mappings, at 65,530 by def
 
 import functools
 import gc
-import inspect
 import itertools
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from jax._src import util
@@ -18,8 +17,8 @@ from jax._src import util
 from jaxdp.backend import disk_cache
 from jaxdp.backend.compiler_options import Scale, options_for
 from jaxdp.backend.convert import is_being_traced
-
-F = TypeVar("F", bound=Callable[..., object])
+from jaxdp.backend.signatures import signature_of
+lazy from jaxdp.backend import saved_programs as saved
 
 #: The programs that are kept. A model's shape takes two, to be built and solved.
 MOST_PROGRAMS = 256
@@ -29,7 +28,7 @@ _SPARE_MAPPINGS = 4000
 _made = itertools.count(1)
 
 
-def bounded_jit(
+def bounded_jit[F: Callable[..., object]](
     function: F, static: tuple[str, ...] = (), scale: Callable[..., Scale] | None = None
 ) -> F:
     """`jax.jit`, for a function that users call with any number of shapes.
@@ -37,7 +36,7 @@ def bounded_jit(
     It takes its arguments by position, and those named in `static` are not traced. `scale` is a
     function of them, which says how to compile a call that is not part of a larger program.
     """
-    places = [list(inspect.signature(function).parameters).index(name) for name in static]
+    places = [list(signature_of(function).parameters).index(name) for name in static]
     traced = _counted(function)
 
     def jit(function: Callable[..., object], size: Scale) -> Any:
@@ -82,8 +81,6 @@ def _through_disk(
     arrays: list[object],
     lower: Callable[[], jax.stages.Lowered],
 ) -> jax.stages.Compiled | None:
-    from jaxdp.backend import saved_programs as saved
-
     if (signature := saved.signature(arrays)) is None:
         return None
     call, known = (function, settings, signature), _from_disk()

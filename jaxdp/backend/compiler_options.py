@@ -29,7 +29,7 @@ _WHOLE_SUMS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewrite
 _ON_ONE_CORE = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
-    # A call into that library costs more than a small product. Gain: 1.1 on JAX 0.10.
+    # A call into that library costs more than a small product.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 _OPTIONS = {

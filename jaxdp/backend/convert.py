@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree, Shaped
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.machine import core_count
-from jaxdp.backend.shapes import AnyArray, T
+from jaxdp.backend.shapes import AnyArray
 from jaxdp.backend.spelling import spelled
 from jaxdp.backend.storage import ALIGNMENT, COPY_PARTS, LARGE_COPY
 from jaxdp.backend.tuning import Tuning
@@ -90,7 +90,7 @@ def whole(value: object, name: str, least: int = 0, most: float = np.inf) -> int
     return int(number)
 
 
-def snapshot(tree: T) -> T:
+def snapshot[T](tree: T) -> T:
     """The pytree with copies of its arrays, which later changes to the caller's cannot reach."""
 
     def copy(leaf: object) -> object:

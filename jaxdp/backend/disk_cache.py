@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jax
 from jax._src import compilation_cache, config
+lazy import platformdirs
 
 from jaxdp.backend.drafts import draft_of
 
@@ -52,7 +53,7 @@ def enable_cache(folder: str | os.PathLike[str] | None = None) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def for_programs() -> "DiskCache | None":
+def for_programs() -> DiskCache | None:
     """The cache in which `saved_programs.py` may keep programs now."""
     cache: object = compilation_cache._cache
     if not isinstance(cache, DiskCache) or config.disable_jit.value:
@@ -62,8 +63,6 @@ def for_programs() -> "DiskCache | None":
 
 def _user_folder() -> Path | None:
     """None for a user who has no home."""
-    import platformdirs
-
     try:
         folder = platformdirs.user_cache_path("jaxdp")
     except RuntimeError:

@@ -26,7 +26,7 @@ class Fingerprint(NamedTuple):
     opaque: tuple[object, ...]
 
 
-_of_jitted: "weakref.WeakKeyDictionary[object, Fingerprint]" = weakref.WeakKeyDictionary()
+_of_jitted: weakref.WeakKeyDictionary[object, Fingerprint] = weakref.WeakKeyDictionary()
 
 
 def digest_of(*parts: object) -> str:

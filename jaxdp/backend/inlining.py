@@ -1,13 +1,12 @@
 """A traced program with its jitted calls written out, so that it can be cut up."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from jax.extend import core
 
 from jaxdp.backend.shapes import AnyArray
 
-Atom: TypeAlias = core.Var | core.Literal
+type Atom = core.Var | core.Literal
 
 
 class Inlined:

@@ -5,24 +5,15 @@ stops waiting for it, and `shutdown.py` lets the process end while it still runs
 """
 
 import contextvars
-import ctypes
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 import jax
 
-T = TypeVar("T")
-W = TypeVar("W")
-
 #: Not every platform lets Ctrl-C end a wait that has no timeout.
 _POLL_SECONDS = 0.1
-
-#: The C library, on Linux.
-libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class _Team:
@@ -39,7 +30,7 @@ _team: contextvars.ContextVar[_Team] = contextvars.ContextVar("team")
 _unfinished: set[Future] = set()
 
 
-def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[W]) -> None:
+def run_all[T, W](tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[W]) -> None:
     """Call `work(task, worker)` for every task, on a thread for each worker.
 
     After an error, the tasks that have begun are finished, no other begins, and it is raised.
@@ -73,7 +64,7 @@ def run_all(tasks: Iterable[T], work: Callable[[T, W], None], workers: Iterable[
         outcome.result()
 
 
-def interruptibly(function: Callable[..., T], *arguments: object) -> T:
+def interruptibly[T](function: Callable[..., T], *arguments: object) -> T:
     """`function(*arguments)`, on a new thread that Ctrl-C abandons. It must write no results.
 
     JAX heeds Ctrl-C while it waits for an array, but not always while it compiles, nor while it
@@ -84,7 +75,7 @@ def interruptibly(function: Callable[..., T], *arguments: object) -> T:
     return outcome.result()
 
 
-def abandonably(function: Callable[..., T], *arguments: object) -> T:
+def abandonably[T](function: Callable[..., T], *arguments: object) -> T:
     """`function(*arguments)` in a task of `run_all`, whose own thread Ctrl-C then abandons, so it
     must write no results. A new thread for each call would slow sweeps of tiny models."""
     team = _team.get()
@@ -105,42 +96,25 @@ def has_unfinished_threads() -> bool:
     return not all(outcome.done() for outcome in _unfinished.copy())
 
 
-def _wait_for(outcomes: list[Future[T]]) -> None:
+def _wait_for[T](outcomes: list[Future[T]]) -> None:
     while wait(outcomes, _POLL_SECONDS).not_done:
         pass
 
 
-def start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
+def start_thread[T](function: Callable[..., T], *arguments: object) -> Future[T]:
     """Call it with the caller's precision and device, on a thread that does not delay the exit."""
     x64, device = jax.config.values["jax_enable_x64"], jax.config.values["jax_default_device"]
     outcome: Future[T] = Future()
 
     def call() -> None:
         _unfinished.add(outcome)
-        parking = _park_instead_of_exiting()
         try:
             with jax.enable_x64(x64), jax.default_device(device):
                 outcome.set_result(function(*arguments))
         except BaseException as error:
             outcome.set_exception(error)
         finally:
-            if libc and parking:
-                libc._pthread_cleanup_pop(parking, 0)
             _unfinished.discard(outcome)
 
     threading.Thread(target=call, name="jaxdp", daemon=True).start()
     return outcome
-
-
-def _park_instead_of_exiting() -> ctypes.c_void_p | None:
-    """Make this thread sleep for good if it comes back from XLA while Python finalises.
-
-    Python 3.14 does so itself. Earlier versions call `pthread_exit`, which in glibc unwinds
-    jaxlib's C++ frames and aborts the process. A cleanup handler whose record is not on the
-    stack runs before the first frame is unwound. Returns that record, to remove it by.
-    """
-    if libc is None or not hasattr(libc, "_pthread_cleanup_push"):
-        return None
-    record = ctypes.cast((ctypes.c_void_p * 8)(), ctypes.c_void_p)
-    libc._pthread_cleanup_push(record, libc.pause, None)
-    return record

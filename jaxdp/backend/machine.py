@@ -4,14 +4,14 @@ import functools
 import math
 import os
 
+lazy import psutil
+
 from jaxdp.backend import cgroups
 
 
 @functools.cache
 def host_memory() -> int:
     """Bytes that this process may use: the least of RAM, its cgroups' limits and its ulimits."""
-    import psutil
-
     limits = [psutil.virtual_memory().total]
     if (limit := cgroups.memory_limit()) is not None:
         limits.append(int(limit))

@@ -42,7 +42,7 @@ class Program(Record):
     code: Code = static()
 
     @staticmethod
-    def trace(function: Callable[..., PyTree], *examples: PyTree) -> tuple["Program", PyTree]:
+    def trace(function: Callable[..., PyTree], *examples: PyTree) -> tuple[Program, PyTree]:
         """The program, and the shapes of its results. The examples give only shapes and types."""
         # A fresh wrapper, because JAX would reuse an earlier trace of the same function.
         trace = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)

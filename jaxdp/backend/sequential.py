@@ -18,7 +18,6 @@ import contextvars
 import functools
 import itertools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -29,19 +28,19 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Shaped
 
 from jaxdp.backend.batching import with_constants
-from jaxdp.backend.shapes import AnyArray, Condition, Flag, Integer, T
+from jaxdp.backend.shapes import Condition, Flag, Integer
 
-Item: TypeAlias = Shaped[Array, ""]
-Items: TypeAlias = Shaped[Array, " n"]
-Index: TypeAlias = int | Integer
-Block: TypeAlias = Callable[[], None]
-_Contents: TypeAlias = list[Shaped[Array, "..."]]
+type Item = Shaped[Array, ""]
+type Items = Shaped[Array, " n"]
+type Index = int | Integer
+type Block = Callable[[], None]
+type _Contents = list[Shaped[Array, "..."]]
 
 #: Everything that the code being traced could assign to.
 _in_scope = contextvars.ContextVar[list["_Box"]]("in_scope")
 
 
-def sequential(
+def sequential[T](
     function: Callable[..., T], static_argnums: int | tuple[()] = ()
 ) -> Callable[..., T]:
     """Mark a function of arrays that makes `Cells` or `Variables`. It is traced once a shape."""
@@ -67,7 +66,7 @@ class Cells(_Box):
     """A vector that is updated in place. `contents` is its present value."""
 
     @staticmethod
-    def zeros(size: int, dtype: DTypeLike = np.int32) -> "Cells":
+    def zeros(size: int, dtype: DTypeLike = np.int32) -> Cells:
         """At least `size` of them: XLA would make arrays of one length once, and copy them."""
         taken = {box.contents.size for box in _in_scope.get()}
         return Cells(jnp.zeros(next(n for n in itertools.count(size) if n not in taken), dtype))
@@ -115,7 +114,7 @@ def _write(vector: Items, index: Integer, value: Item) -> Items:
     return lax.dynamic_update_slice(vector, value[None], [index.astype(np.uint32)])
 
 
-def _apart(result: T) -> T:
+def _apart[T](result: T) -> T:
     """Keep the call that made this result out of XLA's fusions. A fused read may be moved past a
     write; and JAX 0.12 splits up a `kernel` in which two fusions touch large arrays."""
     return set_xla_metadata(result, inlineable="false")
@@ -175,16 +174,10 @@ def kernel(block: Block) -> None:
     code = _Traced(block)
     apply, constants = with_constants(code.__call__, code.start)
 
-    @jax.jit
-    def run(constants: list[AnyArray], start: _Contents) -> tuple[_Contents, Item]:
-        # Before 0.12, JAX crashes if XLA finds an argument unused. This result reads them all.
-        items = [item(jnp.asarray(x), 0) for x in constants] + [x for x in start if not x.ndim]
-        return apply(constants, start), sum((x != 0 for x in items), jnp.int32(0))
-
-    # For the same reason, XLA must not see that an argument is a constant.
-    called = run(*jax.tree.map(lax.optimization_barrier, (constants, code.start)))
+    # XLA must not see that an argument is a constant.
+    called = jax.jit(apply)(*jax.tree.map(lax.optimization_barrier, (constants, code.start)))
     called = set_xla_metadata(called, xla_cpu_small_call="true", inlineable="false")
-    code.finish(lax.optimization_barrier(called)[0])
+    code.finish(lax.optimization_barrier(called))
 
 
 def _loop(

@@ -18,7 +18,7 @@ from pathlib import Path
 import jax
 from jax._src import xla_bridge
 
-from jaxdp.backend.interruption import has_unfinished_threads, libc
+from jaxdp.backend.interruption import has_unfinished_threads
 
 #: How long an exit waits for native threads to rest. Idle pools spin for a moment first.
 _GRACE_SECONDS = 0.3
@@ -72,7 +72,7 @@ def flush_open_files() -> None:
 def _skip_static_destructors() -> None:
     """After Python has finalised, C's `exit` would destroy XLA's static objects under the
     running threads, which crashes. Make it flush C's files and leave, with the same status."""
-    if libc and hasattr(libc, "on_exit"):
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)
         libc["__cxa_atexit"](libc.fflush, None, None)
 

@@ -24,5 +24,5 @@ def is_as_loaded() -> bool:
     """Whether the source on disk is surely the code that runs."""
     try:
         return max(source.stat().st_mtime for source in _sources()) < _LOADED_AT
-    except (OSError, ValueError):  # A file is gone, or there is only bytecode.
+    except OSError, ValueError:  # A file is gone, or there is only bytecode.
         return False

@@ -8,17 +8,14 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import jax
 import numpy as np
 from jax._src import dtypes
 from jaxtyping import Array, Bool, Shaped
 
-T = TypeVar("T")
-
 #: From a traced value and a text, to whether they are equal.
-TextComparison = Callable[[Shaped[Array, "..."], str], Bool[Array, "..."]]
+type TextComparison = Callable[[Shaped[Array, "..."], str], Bool[Array, "..."]]
 
 _views = contextvars.ContextVar[dict[int, tuple[np.ndarray, np.ndarray]] | None](
     "views", default=None
@@ -44,7 +41,7 @@ def comparing_text(compare: TextComparison) -> contextlib.AbstractContextManager
 
 
 @contextlib.contextmanager
-def _setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
+def _setting[T](variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

@@ -8,12 +8,9 @@ have not been measured.
 import dataclasses
 import functools
 import math
-from typing import TypeVar
 
 import jax
 from jaxtyping import PyTree
-
-T = TypeVar("T")
 
 #: A threshold that is never reached.
 NEVER = math.inf
@@ -101,7 +98,7 @@ class Tuning:
     stored_bytes: float = 7e8
 
     @staticmethod
-    def of(arrays: PyTree = (), otherwise: "Tuning | None" = None) -> "Tuning":
+    def of(arrays: PyTree = (), otherwise: Tuning | None = None) -> Tuning:
         """The tuning for the device that holds these arrays.
 
         Traced and NumPy arrays are on none. If all are such, it is `otherwise` or, failing that,
@@ -113,10 +110,10 @@ class Tuning:
         return otherwise or _for_platform(default_platform())
 
     @functools.cached_property
-    def without_fallbacks(self) -> "Tuning":
+    def without_fallbacks(self) -> Tuning:
         return dataclasses.replace(self, fallbacks=False)
 
-    def applied_to(self, tree: T) -> T:
+    def applied_to[T](self, tree: T) -> T:
         """A model, or a part of one, with this tuning wherever it holds one."""
 
         def is_tuning(node: object) -> bool:

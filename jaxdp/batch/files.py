@@ -84,7 +84,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """The object in a file; empty if the file is missing or is not one."""
     try:
         found = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return {}
     return found if isinstance(found, dict) else {}
 

@@ -1,9 +1,8 @@
 """One variant's work, from parameters to results, as a traced program."""
 
 import copy
-import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jaxdp.backend import is_traced, spelled
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import AnyArray, Numbers
+from jaxdp.backend.signatures import signature_of
 from jaxdp.batch.keywords import Keywords, declared_static
 from jaxdp.batch.plan import Column, Plan
 from jaxdp.model import MDP, Status, flag
@@ -26,9 +26,9 @@ RESERVED = (*KEEPABLE, "error_bound", "converged", "status", "steps", "gain")
 AGAIN = "run/again"
 
 #: One variant's parameters or results by name, inside a trace.
-Traced: TypeAlias = dict[str, Shaped[Array, "..."]]
+type Traced = dict[str, Shaped[Array, "..."]]
 #: From a variant's inputs and what the one before it left, to its results and what it leaves.
-Step: TypeAlias = Callable[[Traced, PyTree], tuple[Traced, PyTree]]
+type Step = Callable[[Traced, PyTree], tuple[Traced, PyTree]]
 
 
 class Recipe(NamedTuple):
@@ -68,7 +68,7 @@ class Job:
 
     def with_program(
         self, run: Step, inputs: dict[str, jax.ShapeDtypeStruct], memory: PyTree = None
-    ) -> "Job":
+    ) -> Job:
         """A job for the same variants that does `run`, with further inputs, and a memory of these
         types that starts as zeros."""
         job = copy.copy(self)
@@ -78,7 +78,7 @@ class Job:
 
     def solve_takes(self, name: str) -> bool:
         """Whether the recipe's `solve` has this optional parameter, and leaves it open."""
-        parameter = inspect.signature(self.recipe.solve).parameters.get(name)
+        parameter = signature_of(self.recipe.solve).parameters.get(name)
         return parameter is not None and parameter.default is None
 
     def model(self, traced: Traced) -> tuple[MDP, Keywords]:

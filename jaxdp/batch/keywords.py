@@ -3,17 +3,18 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdp.backend.signatures import signature_of
 from jaxdp.model.names import split_key, unknown_name
 
 #: A function from keywords to a model.
-Build: TypeAlias = Callable[..., object]
+type Build = Callable[..., object]
 #: The arguments of a call of `build`.
-Keywords: TypeAlias = dict[str, object]
+type Keywords = dict[str, object]
 
 
 def declared_static(build: Build) -> tuple[str, ...] | None:
@@ -35,14 +36,14 @@ def derived_sizes(
     # A decorator copies the attribute, but may trace the sizes or change the other parameters.
     if derive is None or hasattr(build, "__wrapped__"):
         return {}
-    call = inspect.signature(build).bind(*positional, **{**keywords, **swept})
+    call = signature_of(build).bind(*positional, **{**keywords, **swept})
     call.apply_defaults()
     return derive(**call.arguments)
 
 
 def check_keys(build: Build, keys: Iterable[str], static: Iterable[str] = ()) -> None:
     """Raise `ValueError` unless `build` takes these names and needs no other."""
-    parameters = inspect.signature(build).parameters
+    parameters = signature_of(build).parameters
     names = [split_key(key)[0] for key in keys]
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in [*names, *(split_key(key)[0] for key in static)]:
@@ -60,7 +61,7 @@ def keywords_for(build: Build, given: Mapping[str, object]) -> Keywords:
     With neither, the entries are all of it: `pmf[0]` and `pmf[1]` make a pair.
     """
     check_keys(build, given)
-    parameters = inspect.signature(build).parameters
+    parameters = signature_of(build).parameters
     keywords = {key: value for key, value in given.items() if "[" not in key}
     for key in sorted((key for key in given if "[" in key), key=split_key):
         name, path = split_key(key)

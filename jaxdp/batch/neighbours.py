@@ -8,7 +8,7 @@ actions are not proved unique is solved again from zero, so no tie is inherited.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ class Runs(NamedTuple):
     length: int
 
     @staticmethod
-    def of(plan: Plan, tuning: Tuning, row_bytes: int) -> "Runs | None":
+    def of(plan: Plan, tuning: Tuning, row_bytes: int) -> Runs | None:
         """Along the parameter that allows the longest; None if none is worth having."""
         found = []
         for column in filter(functools.partial(_is_ordered_axis, plan), plan.traced):
@@ -112,11 +112,12 @@ class _Trail(NamedTuple):
         return values
 
     @jax.jit
-    def through(self, point: Scalar, values: Values) -> "_Trail":
+    def through(self, point: Scalar, values: Values) -> Self:
         rows = [values]
         for earlier, difference in zip(self.points[:-1], self.differences[:-1], strict=True):
             rows.append((rows[-1] - difference) / (point - earlier))
-        return _Trail(jnp.append(point, self.points[:-1]), jnp.stack(rows), self.known + 1)
+        points = jnp.append(point, self.points[:-1])
+        return self._replace(points=points, differences=jnp.stack(rows), known=self.known + 1)
 
 
 def _continue_run(job: Job, key: str, traced: Traced, trail: _Trail) -> tuple[Traced, _Trail]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,10 +16,10 @@ from jaxdp.model import MDP
 from jaxdp.model.names import split_key
 
 #: Variants' numbers, in increasing order. They count through the sweep's dimensions in C order.
-Rows: TypeAlias = Int[np.ndarray, " variants"]
-Statuses: TypeAlias = Int[np.ndarray, " variants"]
+type Rows = Int[np.ndarray, " variants"]
+type Statuses = Int[np.ndarray, " variants"]
 #: Parameters or results by name.
-Arrays: TypeAlias = dict[str, Shaped[np.ndarray, "variants ..."]]
+type Arrays = dict[str, Shaped[np.ndarray, "variants ..."]]
 
 
 class Column(NamedTuple):

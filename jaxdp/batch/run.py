@@ -14,6 +14,7 @@ from jaxdp.batch.layout import Layout
 from jaxdp.batch.plan import Chunk, Plan, Statuses
 from jaxdp.model import FIRST_INVALID, SolveError, Status
 from jaxdp.model.names import defaults_of
+lazy from jaxdp.batch.store import Store
 
 #: How many failed variants an error explains.
 _ROWS_NAMED = 5
@@ -50,8 +51,6 @@ class Sweep:
         block = self._engine.block_shape(count, stored=store is not None)
         if store is None:
             return self._in_memory(block, index, count, progress)
-
-        from jaxdp.batch.store import Store  # Zarr loads slowly.
 
         what = f"a sweep of {self.plan.size:,} variants"
         check_memory(self.plan.size * _BYTES_A_STORED_VARIANT, what, "split it", on_host=True)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxdp.batch.job import AGAIN, Job, Traced
 from jaxdp.batch.plan import Arrays
 
 #: The next row, the results so far, and what the last variant left.
-_Carry: TypeAlias = tuple[Integer, Traced, PyTree]
+type _Carry = tuple[Integer, Traced, PyTree]
 
 
 class Runner:

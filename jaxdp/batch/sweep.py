@@ -2,26 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
+lazy import pandas as pd
+lazy import xarray as xr
 
 from jaxdp.backend.shapes import Numbers
 from jaxdp.model import MDP
 from jaxdp.model.names import unknown_name
 from jaxdp.solver.solution import Solution
 from jaxdp.solver.solve import solve as solve_mdp
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+lazy from jaxdp.batch.job import KEEPABLE, Recipe
+lazy from jaxdp.batch.plan import Plan
+lazy from jaxdp.batch.run import Sweep
 
 
 def sweep(
     build: Callable[..., MDP],
     *,
     grid: Mapping[str, object] | None = None,
-    variants: "pd.DataFrame | Mapping[str, object] | Sequence[Mapping[str, object]] | None" = None,
+    variants: pd.DataFrame | Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
     fixed: Mapping[str, object] | None = None,
     static: Iterable[str] = (),
     solve: Callable[[MDP], Solution] = solve_mdp,
@@ -32,7 +33,7 @@ def sweep(
     strict: bool = True,
     precision: str = "float64",
     progress: bool | None = None,
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Build and solve a model for each of many parameter values, on every core and device.
 
     Swept numbers are traced, so `build`, `solve` and `measure` must be written with `jax.numpy`,
@@ -82,10 +83,6 @@ def sweep(
         >>> results.value.sel(state=0).round(3).values.tolist()
         [[2.0, 10.0], [4.0, 20.0]]
     """
-    from jaxdp.batch.job import KEEPABLE, Recipe
-    from jaxdp.batch.plan import Plan
-    from jaxdp.batch.run import Sweep
-
     keep = (keep,) if isinstance(keep, str) else tuple(keep)
     if unknown := [name for name in keep if name not in KEEPABLE]:
         raise unknown_name("name in keep", unknown[0], KEEPABLE)

@@ -5,14 +5,14 @@ different sweep; or neither, and solved again: an old failure, or a result at an
 """
 
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Device, lax
 from jaxtyping import Array, Bool, Float, Int
+lazy import chex
 
-from jaxdp.backend import late
 from jaxdp.backend.arrays import finite_norm
 from jaxdp.backend.shapes import Condition
 from jaxdp.batch.engine import Engine
@@ -39,7 +39,7 @@ _FIELDS = {"value": "values", "gain": "gain", "error_bound": "error_bound", "ste
 #: - scale: the largest of today's values, in size.
 _GAP, _MAY_LOOP, _SCALE = "check/gap", "check/may_loop", "check/scale"
 
-Verdicts: TypeAlias = Bool[np.ndarray, " variants"]
+type Verdicts = Bool[np.ndarray, " variants"]
 
 
 class Contradiction(Exception):
@@ -148,7 +148,7 @@ def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | Non
     scale, average = finite_norm(today.values), today.gain is not None
     if policy is None:
         return {_GAP: jnp.zeros_like(scale), _MAY_LOOP: jnp.array(False), _SCALE: scale}
-    late.chex.assert_equal_shape([policy, today.policy])
+    chex.assert_equal_shape([policy, today.policy])
     # One row for each step of a finite horizon, and otherwise one in all.
     differs = (policy != today.policy).reshape(-1, mdp.num_states)
     undiscounted: Condition

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxdp.backend.arrays import pick_rows, reduce_together, take
-from jaxdp.backend.shapes import Flag, Indices, Integer, Policy, Scalar, StateMask, T, Values
+from jaxdp.backend.shapes import Flag, Indices, Integer, Policy, Scalar, StateMask, Values
 from jaxdp.bellman.operator import Backup, Bellman
 from jaxdp.forms.base import Form
 from jaxdp.model import Table
@@ -40,12 +40,12 @@ class Leaders(NamedTuple):
     stored: Policy
 
     @staticmethod
-    def of(bellman: Bellman, values: Values, size: Scalar, backup: Backup) -> "Leaders":
+    def of(bellman: Bellman, values: Values, size: Scalar, backup: Backup) -> Leaders:
         """After a backup, with its runner-up, of these values, whose norm is `size`."""
         lead, policy = _lead(bellman, _table(bellman), backup, size), backup.policy
         return Leaders(lead, values, policy, _table(bellman).restrict(policy), policy)
 
-    def moved_to(self, bellman: Bellman, values: Values) -> "Leaders":
+    def moved_to(self, bellman: Bellman, values: Values) -> Leaders:
         change, roundoff = values - self.values, bellman.roundoff
         low, high = reduce_together(least=[change], most=[change])
         size = jnp.maximum(-low, high)
@@ -63,7 +63,7 @@ class Leaders(NamedTuple):
         most = int(bellman.tuning.most_in_doubt * self.lead.size)
         return self._doubted.sum(dtype=jnp.int32) <= most
 
-    def caught_up(self, bellman: Bellman, needed: bool | Flag = True) -> "Leaders":
+    def caught_up(self, bellman: Bellman, needed: bool | Flag = True) -> Leaders:
         table, chain = _table(bellman), self.chain
 
         def rows(states: Indices) -> tuple[Form, Values, Indices]:
@@ -78,7 +78,7 @@ class Leaders(NamedTuple):
 
     def backup(
         self, bellman: Bellman, size: Scalar, margin: Scalar | None = None
-    ) -> tuple[Backup, "Leaders"]:
+    ) -> tuple[Backup, Leaders]:
         """`bellman.backup` of `values`, whose norm is `size`. With no margin, no tie is kept."""
         table = _table(bellman)
 
@@ -118,7 +118,7 @@ def _lead(bellman: Bellman, rows: Table, backup: Backup, size: Scalar) -> Values
     return rows.if_terminal(jnp.inf, jnp.where(backup.gap == 0, lead, 0))
 
 
-def _update(
+def _update[T](
     bellman: Bellman, mask: StateMask, function: Callable[[Indices], T], arrays: T, entries: int
 ) -> T:
     """Put `function(states)` into the arrays `[S, ...]` at the states in the mask, by blocks.

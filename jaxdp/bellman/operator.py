@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+lazy import chex
 
-from jaxdp.backend import Record, Tuning, late, static
+from jaxdp.backend import Record, Tuning, static
 from jaxdp.backend.arrays import take, unit_roundoff
 from jaxdp.backend.shapes import (
     ByAction,
@@ -71,10 +72,10 @@ class Chain(Record):
         """For its equation, if it is narrow."""
         return Inverse.of(self.pairs, self.discount, centred, self.resting)
 
-    def with_less_discount(self, amount: Scalar) -> "Chain":
+    def with_less_discount(self, amount: Scalar) -> Chain:
         return self._with(discount=self.discount - amount)
 
-    def float32_approximation(self) -> "Chain":
+    def float32_approximation(self) -> Chain:
         assert isinstance(self.pairs, Table)
         pairs = self.pairs._with(form=self.pairs.form.float32_approximation())
         return self._with(pairs=pairs, discount=self.discount.astype(jnp.float32))
@@ -94,7 +95,7 @@ class Bellman(Record):
     finds_runner_up: bool = static(default=False)
 
     @staticmethod
-    def of(mdp: MDP, temperature: Number | None = None, risk: Risk | None = None) -> "Bellman":
+    def of(mdp: MDP, temperature: Number | None = None, risk: Risk | None = None) -> Bellman:
         """A model with no discount is not discounted."""
         discount = jnp.asarray(1 if mdp.discount is None else mdp.discount, mdp.dtype)
         scale = None if temperature is None else jnp.asarray(temperature, mdp.dtype)
@@ -123,7 +124,7 @@ class Bellman(Record):
         """A backup shrinks the distance between any two values to at most this share."""
         return self.discount
 
-    def with_fault(self, status: Integer) -> "Bellman":
+    def with_fault(self, status: Integer) -> Bellman:
         """With this `Status` too. Unless it is 0, a solve takes no step and reports it."""
         return self._with(facts=self.facts._with(fault=jnp.maximum(self.facts.fault, status)))
 
@@ -148,9 +149,7 @@ class Bellman(Record):
         if values is None:
             values = jnp.zeros(self.num_states, self.dtype)
         next_values = self.risk.next_values(table.form, values)
-        late.chex.assert_shape(
-            next_values, table.shape, custom_message="next_values must be [S, A]"
-        )
+        chex.assert_shape(next_values, table.shape, custom_message="next_values must be [S, A]")
         return table.rewards + self.discount * table.if_terminal(0, next_values.T)
 
     def backup(
@@ -214,14 +213,14 @@ class Bellman(Record):
 
         return lax.fori_loop(jnp.int32(0), jnp.int32(values.size), update, values)
 
-    def linearised(self, values: Values) -> "Bellman":
+    def linearised(self, values: Values) -> Bellman:
         """The risk-neutral equation that has the same derivative at these values."""
         if not isinstance(self.pairs, Table):
             return self
         table = self.pairs._with(form=self.risk.linearise(self.pairs.form, values))
         return self._with(pairs=table, risk=Expectation())
 
-    def carefully(self) -> "Bellman":
+    def carefully(self) -> Bellman:
         """The same equation with less rounding, if its rows are long and in float32."""
         careful = isinstance(self.pairs, Table) and Careful.of(self.pairs.form, self.dtype)
         if not careful:
@@ -231,7 +230,7 @@ class Bellman(Record):
 
     def chain(self, policy: Policy, log_probabilities: ByAction | None = None) -> Chain:
         """The chain that a backup's policy or, with a temperature, its probabilities make."""
-        late.chex.assert_shape(policy, (self.num_states,))
+        chex.assert_shape(policy, (self.num_states,))
         resting = None if self.may_rest is None else policy == REST
         if log_probabilities is None or self.temperature is None:
             return Chain(self.pairs.under(jnp.maximum(policy, 0)), self.discount, resting)

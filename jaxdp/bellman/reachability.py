@@ -1,7 +1,6 @@
 """Which states can reach, or stay inside, a set: the structure that discount 1 depends on."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +8,17 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Int
 
-from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, T, Values
+from jaxdp.backend.shapes import Condition, Flag, LinearMap, Policy, StateMask, Values
 from jaxdp.bellman.operator import Bellman, Chain
 from jaxdp.graph import chains
 from jaxdp.model import Pairs, Table
 from jaxdp.model.pairs import Doom
 
 #: Some states, and an action for each of them.
-_Found: TypeAlias = tuple[Policy, StateMask]
+type _Found = tuple[Policy, StateMask]
 
 
-def settle(update: Callable[[T], T], start: T, active: Condition = True) -> T:
+def settle[T](update: Callable[[T], T], start: T, active: Condition = True) -> T:
     """Apply a monotone `update` until its result, or the last part of that, stays the same.
 
     Here and below, a search that is not `active` takes no step, and its result means nothing.

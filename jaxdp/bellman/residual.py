@@ -29,7 +29,7 @@ class Residual(NamedTuple):
     @staticmethod
     def of(
         bellman: Bellman, values: Values, size: Scalar, backup: Backup, previous: Policy | None
-    ) -> "Residual":
+    ) -> Residual:
         """`size` is the norm of `values`, and `previous` is the policy before the backup."""
         d, new, gaps = lax.stop_gradient((backup.values - values, backup.values, backup.gap))
         changed = jnp.ones_like(d, bool) if previous is None else backup.policy != previous

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 
 import jax
 import jax.numpy as jnp
+lazy import chex
 
-from jaxdp.backend import Record, late
+from jaxdp.backend import Record
 from jaxdp.backend.arrays import norm, unit_roundoff
 from jaxdp.backend.shapes import ByState, Flag, MaskByState, Scalar, Values
 from jaxdp.forms.audit import audit
@@ -127,7 +128,7 @@ def table_for_risk(pairs: Pairs) -> Table:
 def is_sound(risk: Risk, form: Form, values: Values) -> Flag:
     """Whether, around these values, the risk is monotone, passes constants through and admits to
     a rounding that is not negative."""
-    late.chex.assert_shape(values, form.shape[:1])
+    chex.assert_shape(values, form.shape[:1])
     derivative, roundoff = _Derivative(risk, form, values), unit_roundoff(values.dtype)
     passed = jnp.abs(derivative.expect(jnp.ones_like(values)) - 1) <= roundoff**0.5
     admits = risk.rounding(jnp.asarray(6 * roundoff, values.dtype), norm(values)) >= 0

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Annotated, TypeVar, get_origin
+from typing import Annotated, get_origin
 
 import jax
 import typer
@@ -30,8 +30,6 @@ from jaxdp.cli.settings import Solver
 from jaxdp.cli.solving import solve
 from jaxdp.cli.sweeping import sweep
 from jaxdp.cli.wording import BAD_INPUT, FAILED, INTERRUPTED
-
-T = TypeVar("T")
 
 app = typer.Typer(
     help="Solve Markov decision processes exactly, with a true error bound.",
@@ -99,7 +97,7 @@ def _add_command(function: Callable[..., None]) -> None:
         float32: Annotated[bool, Option("--float32", help="Compute in single precision.")] = False,
         **given: object,
     ) -> None:
-        def call(target: Callable[..., T], *arguments: object) -> T:
+        def call[T](target: Callable[..., T], *arguments: object) -> T:
             return target(*arguments, **{name: given[name] for name in _options_of(target)})
 
         with _running(float32):

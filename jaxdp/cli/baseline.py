@@ -19,7 +19,7 @@ BaselineFile = Annotated[
     Path | None, Option(help="A policy to compare with: saved by solve --out, or a matrix.")
 ]
 #: Action indices that were read from a file, or one index for every state.
-GivenPolicy = Int[np.ndarray, "*space"] | int
+type GivenPolicy = Int[np.ndarray, "*space"] | int
 
 
 def objective(mdp: MDP, solution: Solution) -> Float[Array, "*space"]:

@@ -17,9 +17,12 @@ from jaxdp.cli.baseline import objective
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import read_range
 from jaxdp.cli.wording import State, named_state, shown, state_text
+lazy from jaxdp.batch.job import Recipe
+lazy from jaxdp.batch.plan import Plan
+lazy from jaxdp.batch.run import Sweep, cause_of
 
-_Points = Float[np.ndarray, " points"]
-_Policies = Int[np.ndarray, "points S"]
+type _Points = Float[np.ndarray, " points"]
+type _Policies = Int[np.ndarray, "points S"]
 
 #: A breakpoint is located to this share of the range.
 _RESOLUTION = 1e-6
@@ -34,7 +37,7 @@ class _Solved(NamedTuple):
     #: The actions that the error bound cannot tell from the best.
     best: Bool[np.ndarray, "points S A"]
 
-    def at(self, index: np.ndarray) -> "_Solved":
+    def at(self, index: np.ndarray) -> _Solved:
         return _Solved(*(part[index] for part in self))
 
 
@@ -55,7 +58,7 @@ def breakpoints(
     mdp, other = question.model({name: low}), question.model({name: high})
     start, legend = question.start_in(mdp), question.legend(question.solver.is_average(mdp))
     labels = ([*model.states.values(), model.actions] for model in (mdp, other))
-    if not all(map(np.array_equal, *labels)):
+    if not all(map(np.array_equal, *labels, strict=True)):
         raise ValueError(
             f"{name} changes the states or the actions, so policies cannot be compared along it; "
             "use jaxdp sweep"
@@ -116,11 +119,6 @@ def _search(solve: Callable[[_Points], _Solved], even: _Points) -> tuple[_Solved
 
 
 def _solve(question: Question, name: str, mdp: MDP, start: State, points: _Points) -> _Solved:
-    # These load pandas and xarray, which are slow to load, and which most commands do not need.
-    from jaxdp.batch.job import Recipe
-    from jaxdp.batch.plan import Plan
-    from jaxdp.batch.run import Sweep, cause_of
-
     def measure(model: MDP, solution: Solution, keywords: object) -> dict[str, AnyArray]:
         best = jaxdp.optimal_actions(model, solution).reshape(-1, *shape)[0]
         # In a state that is worth -inf, all actions tie.

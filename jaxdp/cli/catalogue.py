@@ -29,7 +29,7 @@ from jaxdp.model.names import find_name, unknown_name
 from jaxdp.problems.gridworld import is_grid, walls_of
 
 #: A function from keywords to a model.
-Builder = Callable[..., MDP]
+type Builder = Callable[..., MDP]
 _UMB_SUFFIXES = (".umb", ".umb.gz", ".umb.xz")
 
 
@@ -72,7 +72,7 @@ def _find_state(mdp: MDP, text: str) -> State:
             if any("," in label for i, label in enumerate(labels) if axes[i].dtype.kind != "U"):
                 continue
             try:
-                found.add(tuple(map(find_label, axes, map(str.strip, labels))))
+                found.add(tuple(map(find_label, axes, map(str.strip, labels), strict=True)))
             except ValueError as error:
                 errors.append(error)
         if len(found) > 1:

@@ -154,4 +154,4 @@ def start_actions(results: xr.Dataset, names: list[tuple[str, ...] | None]) -> l
         numbers = [int(x) if x.is_integer() else x for x in parts]
         return numbers[0] if keys == ["start_action"] else str(tuple(numbers))
 
-    return list(map(label, rows, names))
+    return list(map(label, rows, names, strict=True))

@@ -26,7 +26,7 @@ GoalLabel = Annotated[
 AvoidLabel = Annotated[
     str | None, Option(metavar="LABEL", help="Its states that must not come before the goal.")
 ]
-_Mask = Bool[np.ndarray, " S"]
+type _Mask = Bool[np.ndarray, " S"]
 
 #: The label that is the goal if none is given.
 _USUAL_GOAL = "goal"

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib import font_manager, get_cachedir
 
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.cli.question import Question
@@ -19,7 +21,7 @@ from jaxdp.io.sheets import TABLE_SUFFIXES, check_output, replacing, write_csv, 
 from jaxdp.model.names import defaults_of
 
 #: Columns by their headers.
-Table = dict[str, list[object]]
+type Table = dict[str, list[object]]
 TableFile = Annotated[Path | None, Option("--out", help=".csv, .tsv or .xlsx; by default, print.")]
 PictureFile = Annotated[
     Path | None, Option("--plot", help="Draw to a .png, .svg, .pdf or .jpg file.")
@@ -111,9 +113,6 @@ def _cell(value: object) -> float | str:
 @contextlib.contextmanager
 def saving_picture(path: Path) -> Iterator[None]:
     """Save the new figure that the body draws. No window is opened."""
-    import matplotlib.pyplot as plt
-    from matplotlib import font_manager, get_cachedir
-
     plt.switch_backend("agg")
     installed = font_manager.get_font_names()
     common = _LINUX_FONTS + _MACOS_FONTS + _WINDOWS_FONTS

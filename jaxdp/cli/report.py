@@ -13,8 +13,8 @@ from jaxdp.cli.wording import Legend, State, shown, state_text
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 from jaxdp.solver.solution import first_step
 
-_Values = Float[np.ndarray, "*space"]
-_Policy = Int[np.ndarray, "*space"]
+type _Values = Float[np.ndarray, "*space"]
+type _Policy = Int[np.ndarray, "*space"]
 
 #: The most corners of a state space whose values are printed.
 _CORNERS = 16
@@ -26,7 +26,7 @@ def aligned(rows: Iterable[Sequence[object]]) -> str:
     """A table whose columns are aligned on the right."""
     texts = [[shown(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    return "\n".join(" ".join(map(str.rjust, row, widths)).rstrip() for row in texts)
+    return "\n".join(" ".join(map(str.rjust, row, widths, strict=True)).rstrip() for row in texts)
 
 
 def _amount(value: float) -> str:

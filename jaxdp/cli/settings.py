@@ -15,7 +15,7 @@ from typer import Option
 import jaxdp
 from jaxdp.backend import is_traced
 from jaxdp.backend.arrays import nan_where
-from jaxdp.backend.shapes import Numbers, T
+from jaxdp.backend.shapes import Numbers
 from jaxdp.batch.keywords import declared_static
 from jaxdp.cli.catalogue import Builder, FileOptions, names_a_table
 from jaxdp.cli.wording import refuse
@@ -26,7 +26,7 @@ from jaxdp.model.names import defaults_of, find_name, split_key, unknown_name
 from jaxdp.solver.solution import raise_on_failure
 
 #: The values that a swept parameter takes.
-Points = list[object] | np.ndarray
+type Points = list[object] | np.ndarray
 
 #: With no method, the library may also solve a model a component at a time.
 METHODS: dict[str, jaxdp.Method | None] = {
@@ -41,7 +41,7 @@ _MOST_POINTS = 10**7
 _FIRST_POINTS = 257
 
 
-def _assignments(
+def _assignments[T](
     option: str, texts: Iterable[str], build: Builder, read: Callable[[str, object], T]
 ) -> dict[str, T]:
     """Each `NAME=VALUE`, by `read(value, the parameter's default)`."""

@@ -17,6 +17,11 @@ from jaxdp.cli.question import Question
 from jaxdp.cli.settings import Points, read_ranges, read_shard
 from jaxdp.cli.wording import FAILED, note
 from jaxdp.io.sheets import check_rows
+lazy from jaxdp.batch.job import Recipe
+lazy from jaxdp.batch.plan import Plan
+lazy from jaxdp.batch.run import Sweep
+lazy from jaxdp.cli.figures import Figures
+lazy from jaxdp.cli.sweep_table import column_meanings, draw, result_columns, whole_table
 
 #: A table of this many rows keeps its finished chunks on disk until it is written.
 _RESUMABLE = 1000
@@ -44,11 +49,6 @@ def sweep(
 ) -> None:
     """Solve a model for many parameter values, and write a row for each."""
     # These load pandas and xarray, which are slow to load, and which most commands do not need.
-    from jaxdp.batch.job import Recipe
-    from jaxdp.batch.plan import Plan
-    from jaxdp.batch.run import Sweep
-    from jaxdp.cli.figures import Figures
-    from jaxdp.cli.sweep_table import column_meanings, draw, result_columns, whole_table
 
     axes, share = read_ranges(grid or [], question.build), read_shard(shard)
     if not grid and scenarios is None:

@@ -10,7 +10,7 @@ from jaxdp import MDP
 from jaxdp.backend.shapes import Numbers
 
 #: A state's index along each axis.
-State = tuple[int, ...]
+type State = tuple[int, ...]
 #: The exit statuses.
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _NAMES_LISTED = 30

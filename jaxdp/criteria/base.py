@@ -52,11 +52,11 @@ class Answer(NamedTuple):
     def has_status(self, *statuses: Status) -> Flag:
         return functools.reduce(jnp.logical_or, (self.status == x.value for x in statuses))
 
-    def with_errors(self) -> "Answer":
+    def with_errors(self) -> Answer:
         return self._replace(errors=self.error_by_state)
 
     @staticmethod
-    def of(end: Iterate, values: Values, gain: Scalar | None = None) -> "Answer":
+    def of(end: Iterate, values: Values, gain: Scalar | None = None) -> Answer:
         results, progress = Results(values, end.backup.log_probabilities, gain), end.progress
         outcome = progress.bound, progress.status, progress.steps
         return Answer(results, end.backup.values, end.policy, *outcome, culprit=jnp.int32(-1))

@@ -1,6 +1,6 @@
 """Policy iteration at discount 1, kept to policies that provably end."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -35,7 +35,7 @@ class Round(NamedTuple):
 
 
 #: The last round that sought a better policy, the last round of all, and whether to go on.
-_State: TypeAlias = tuple[Round, Round, Flag]
+type _State = tuple[Round, Round, Flag]
 
 
 def iterate_policies(

@@ -1,6 +1,6 @@
 """The reward over a fixed number of steps, by backward induction. Its only error is rounding."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -27,7 +27,7 @@ class _Stage(NamedTuple):
 
 
 #: A step's policy and its log-probabilities, then its stage's size and error.
-_Decision: TypeAlias = tuple[Policy, ByAction | None, Scalar, Scalar]
+type _Decision = tuple[Policy, ByAction | None, Scalar, Scalar]
 
 
 class FiniteHorizon(Criterion):

@@ -14,7 +14,7 @@ from jaxdp.forms.base import Form
 _LARGEST_POWER = 40
 
 #: The sum of the probes so far, the sum of their expectations, and the least of those.
-_Sums = tuple[Values, ByState, ByState]
+type _Sums = tuple[Values, ByState, ByState]
 
 
 def is_foreign(form: Form) -> bool:

@@ -2,9 +2,9 @@
 
 import abc
 import dataclasses
-import inspect
 import math
-from typing import NamedTuple, TypeAlias
+from annotationlib import Format, get_annotations
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxdp.forms.payments import Outcome, Payments, Sample
 from jaxdp.forms.tail import Tail
 
 #: A number for each action of one state.
-AtState: TypeAlias = Float[Array, " A"]
+type AtState = Float[Array, " A"]
 
 
 class Rows(NamedTuple):
@@ -44,7 +44,7 @@ class Entries(NamedTuple):
     ends: Bool[Array, "S A K"] | None = None
     tail: Tail | None = None
 
-    def scaled(self, scale: ByState) -> "Entries":
+    def scaled(self, scale: ByState) -> Entries:
         """With each pair's chances multiplied by its scale."""
         tail = self.tail
         if tail is not None:
@@ -79,7 +79,7 @@ class Form(Record, abc.ABC):
 
     def __init_subclass__(cls) -> None:
         # A dataclass would take the method `rows` for the default of a field with that name.
-        if "rows" in inspect.get_annotations(cls) and "rows" not in vars(cls):
+        if "rows" in get_annotations(cls, format=Format.STRING) and "rows" not in vars(cls):
             cls.rows = dataclasses.field()  # type: ignore[method-assign]
         super().__init_subclass__()
 
@@ -150,7 +150,7 @@ class Form(Record, abc.ABC):
         """
         return self.shape[0] * float(self.shape[1])
 
-    def placed(self, shape: tuple[int, ...]) -> "Form":
+    def placed(self, shape: tuple[int, ...]) -> Form:
         """The form in a state space. `MDP` calls this before it computes with the form.
 
         Args:
@@ -164,7 +164,7 @@ class Form(Record, abc.ABC):
         """
         return self
 
-    def normalised(self, used: MaskByState, count: int) -> tuple["Form", ByState] | None:
+    def normalised(self, used: MaskByState, count: int) -> tuple[Form, ByState] | None:
         """The form with its own arrays changed so that each row sums to 1.
 
         Args:
@@ -210,7 +210,7 @@ class Form(Record, abc.ABC):
         """
         return None
 
-    def restrict(self, policy: Policy) -> "Form":
+    def restrict(self, policy: Policy) -> Form:
         """The form under a policy. By default it computes every action and keeps one.
 
         Args:
@@ -221,7 +221,7 @@ class Form(Record, abc.ABC):
         """
         return Restricted(self, policy)
 
-    def float32_approximation(self) -> "Form":
+    def float32_approximation(self) -> Form:
         """A faster form, for the steps of a solve on which no bound rests.
 
         Returns:
@@ -334,7 +334,7 @@ class Form(Record, abc.ABC):
         """Whether every row, used or not, is known to be safe to compute with once it is scaled."""
         return jnp.array(False)
 
-    def _for_users(self) -> "Form | ByEntry":
+    def _for_users(self) -> Form | ByEntry:
         """What `MDP.transitions` shows."""
         return self
 

@@ -17,7 +17,7 @@ class Careful(Form):
     form: Form
 
     @staticmethod
-    def of(form: Form, dtype: np.dtype) -> "Careful | None":
+    def of(form: Form, dtype: np.dtype) -> Careful | None:
         """None unless the rows are stored, long and in float32."""
         inner = form.form if isinstance(form, Rescaled) else form
         wanted = dtype == jnp.float32 and inner.row_width >= CAREFUL_ROW
@@ -51,7 +51,7 @@ class Careful(Form):
     def largest(self, values: Values) -> ByState:
         return self.form.largest(values)
 
-    def restrict(self, policy: Policy) -> "Careful":
+    def restrict(self, policy: Policy) -> Careful:
         return Careful(self.form.restrict(policy))
 
 

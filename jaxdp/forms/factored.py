@@ -145,7 +145,7 @@ class Factored(Form):
         )
         return jnp.ravel_multi_index(moved, self.sizes, mode="clip").astype(jnp.int32), False
 
-    def placed(self, shape: tuple[int, ...]) -> "Factored":
+    def placed(self, shape: tuple[int, ...]) -> Factored:
         # The number of destinations of each factor, or 0 where only the state space tells.
         known = [f.row_width if isinstance(f, Dense) else 0 for f in self.factors]
         count, last = math.prod(shape), len(known) - 1
@@ -196,7 +196,7 @@ class Factored(Form):
         totals = take(jax.lax.optimization_barrier(totals.reshape(-1)), targets)
         return form._with_aligned_factor(), totals.T
 
-    def _with_aligned_factor(self) -> "Factored":
+    def _with_aligned_factor(self) -> Factored:
         last, rows, tuning = self.factors[-1], self._origins[-1], self.tuning
         short = tuning.lanes < rows <= min(tuning.padded_factor, self.sizes[-1])
         small = len(self.factors) == 2 and math.prod(self._origins) <= tuning.padded_grid

@@ -1,6 +1,6 @@
 """The reward of each single transition. Solvers need only their mean; a simulation pays them."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -8,8 +8,8 @@ from jaxdp.backend.arrays import pick_rows, take
 from jaxdp.backend.shapes import ByEntry, Condition, Integer, Policy, Scalar, Vector
 
 #: A transition's successor, and whether it ends the episode; and the same with its reward.
-Sample: TypeAlias = tuple[Integer, Condition]
-Transition: TypeAlias = tuple[Integer, Condition, Scalar]
+type Sample = tuple[Integer, Condition]
+type Transition = tuple[Integer, Condition, Scalar]
 
 
 class Outcome(NamedTuple):
@@ -30,7 +30,7 @@ class Payments(NamedTuple):
     #: For a form with entries beyond its rows; they follow from slot `K` on.
     tail: Vector | None = None
 
-    def restrict(self, policy: Policy) -> "Payments":
+    def restrict(self, policy: Policy) -> Payments:
         return self._replace(rows=pick_rows(self.rows, policy))
 
     def of(self, state: Integer, outcome: Outcome) -> Scalar:

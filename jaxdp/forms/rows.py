@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from jaxdp.backend.shapes import ByEntry, ByState, Flag, MaskByState, Policy, Ve
 from jaxdp.forms.base import Form, check_successor_shape
 
 #: Values, with an axis for each factor of a `Factored`.
-Grid: TypeAlias = Float[Array, "*axes"]
+type Grid = Float[Array, "*axes"]
 #: Rows of probabilities along the last axis; and a number, or a truth value, for each row.
-Probabilities: TypeAlias = Float[Array, "*rows K"]
-ByRow: TypeAlias = Float[Array, "*rows"]
-MaskByRow: TypeAlias = Bool[Array, "*rows"]
+type Probabilities = Float[Array, "*rows K"]
+type ByRow = Float[Array, "*rows"]
+type MaskByRow = Bool[Array, "*rows"]
 
 #: A row's negative entries may add up to this many roundings, and still count as 0.
 _NEGATIVE_ROUNDINGS = 64
@@ -81,7 +81,7 @@ class Sums(NamedTuple):
     negative: ByRow
 
     @staticmethod
-    def of_each(probabilities: Probabilities) -> "Sums":
+    def of_each(probabilities: Probabilities) -> Sums:
         """As if every entry were a row."""
         fixed = lax.stop_gradient(probabilities)
         return Sums(clipped(probabilities), jnp.where(fixed < 0, fixed, 0))
@@ -100,7 +100,7 @@ def row_sums(probabilities: Probabilities) -> Sums:
     return lax.reduce(
         Sums.of_each(probabilities),
         Sums._make([zero, zero]),
-        lambda first, second: Sums(*map(lax.add, first, second)),
+        lambda first, second: Sums(*map(lax.add, first, second, strict=True)),
         (probabilities.ndim - 1,),
     )
 

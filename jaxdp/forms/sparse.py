@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int, PRNGKeyArray
+lazy from scipy.sparse import sparray
 
 from jaxdp.backend.arrays import pick_rows, take
 from jaxdp.backend.convert import as_array, as_floats, as_indices
@@ -32,10 +33,7 @@ from jaxdp.forms.payments import Outcome, Payments, Sample
 from jaxdp.forms.rows import Probabilities, Stored, Sums, row_sums, scaled
 from jaxdp.forms.tail import Tail, split_matrix
 
-if TYPE_CHECKING:
-    from scipy.sparse import sparray
-
-Indices: TypeAlias = Int[Array, "*rows K"]
+type Indices = Int[Array, "*rows K"]
 
 
 class Sparse(Stored):
@@ -77,7 +75,7 @@ class Sparse(Stored):
         vars(self).update(arrays, tuning=CPU)
 
     @staticmethod
-    def from_scipy(matrix: "sparray", num_actions: int) -> "FromMatrix":
+    def from_scipy(matrix: sparray, num_actions: int) -> FromMatrix:
         """The transitions in a SciPy sparse matrix.
 
         Memory follows the number of non-zeros, however uneven the rows are.
@@ -263,7 +261,7 @@ class Ragged(FromMatrix):
 
 
 #: A key, the place in the tail that is drawn so far or -1, and the probability seen so far.
-_Drawn: TypeAlias = tuple[PRNGKeyArray, Integer, Scalar]
+type _Drawn = tuple[PRNGKeyArray, Integer, Scalar]
 
 
 def _count_arrivals(successors: Indices, probabilities: Probabilities, count: int) -> Values:

@@ -3,17 +3,18 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, Shaped
+lazy from scipy.sparse import sparray
 
 from jaxdp.backend import check_count, check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.convert import as_floats
-from jaxdp.backend.shapes import Integer, Policy, T, Vector
+from jaxdp.backend.shapes import Integer, Policy, Vector
 from jaxdp.backend.storage import (
     ALIGNMENT,
     BYTES_PER_NONZERO,
@@ -23,9 +24,6 @@ from jaxdp.backend.storage import (
     TAIL_COST,
     TAIL_STRIDE,
 )
-
-if TYPE_CHECKING:
-    from scipy.sparse import sparray
 
 
 class Tail(NamedTuple):
@@ -38,11 +36,11 @@ class Tail(NamedTuple):
     #: Where each state's entries begin.
     starts: Int[Array, " S+1"]
 
-    def restrict(self, policy: Policy) -> "Tail":
+    def restrict(self, policy: Policy) -> Tail:
         chances = jnp.where(take(policy, self.states) == self.actions, self.probabilities, 0)
         return self._replace(actions=jnp.zeros_like(self.actions), probabilities=chances)
 
-    def fold(
+    def fold[T](
         self, state: Integer, update: Callable[[T, Int[Array, " n"], Vector], T], start: T
     ) -> T:
         """`update(carry, places, chances)` over one state's entries, a stride at a time."""
@@ -58,7 +56,7 @@ class Tail(NamedTuple):
 
 
 def split_matrix(
-    matrix: "sparray", num_actions: int
+    matrix: sparray, num_actions: int
 ) -> tuple[Int[np.ndarray, "S A K"], Float[np.ndarray, "S A K"], Tail | None]:
     """The successors and probabilities of the padded rows, and the tail if there is one."""
     if not hasattr(matrix, "tocsr"):

@@ -30,7 +30,7 @@ class Rescaled(Form):
     scale: ByState
 
     @staticmethod
-    def of(form: Form, totals: ByState, used: MaskByState) -> "Rescaled":
+    def of(form: Form, totals: ByState, used: MaskByState) -> Rescaled:
         good = used & (totals > 0)
         return Rescaled(form, jnp.where(good, 1 / jnp.where(good, totals, 1), 0))
 

@@ -116,7 +116,7 @@ class Leaking(Record):
         discount: Number = 1,
         stops: StateMask | None = None,
         leak: Number | None = None,
-    ) -> "Leaking":
+    ) -> Leaking:
         """It ends in the states `stops` too. `leak` replaces `1 - discount`."""
         assert isinstance(chain, Table)
         discount = jnp.asarray(discount, chain.rewards.dtype)
@@ -200,7 +200,7 @@ class Inverse(Record):
     @staticmethod
     def of(
         chain: Pairs, discount: Scalar, centred: Condition, stops: StateMask | None = None
-    ) -> "Inverse | None":
+    ) -> Inverse | None:
         """None unless the chain `is_narrow`. It ends in the states `stops`."""
         if not is_narrow(chain):
             return None
@@ -209,7 +209,7 @@ class Inverse(Record):
         weight = None if centred is False else jnp.where(centred, discount, 0)
         return Inverse(Leaking.of(chain, discount, stops, leak), weight, leak)
 
-    def flipped(self) -> "Inverse":
+    def flipped(self) -> Inverse:
         """For the transposed equation."""
         return self._with(transposed=not self.transposed)
 

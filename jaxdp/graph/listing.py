@@ -1,7 +1,7 @@
 """A stored model's transitions, read one at a time."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jaxdp.model import Pairs, Table
 END = -1
 
 #: Of a transition's successor and its chance. The chance may be 0, and the successor is then any.
-Visit: TypeAlias = Callable[[Integer, Scalar], None]
+type Visit = Callable[[Integer, Scalar], None]
 
 
 #: By the structure of a form, which alone decides it.
@@ -54,7 +54,7 @@ class Listing(Record):
     actions: Policy
 
     @staticmethod
-    def of(pairs: Pairs, stops: StateMask | None = None) -> "Listing":
+    def of(pairs: Pairs, stops: StateMask | None = None) -> Listing:
         """For pairs that `can_list`. The states `stops` count as terminal too."""
         assert isinstance(pairs, Table)
         entries, numbers = pairs.form._entries(), jnp.arange(pairs.shape[1], dtype=jnp.int32)
@@ -141,7 +141,7 @@ class Targets(NamedTuple):
     targets: Int[Array, " entries"]
 
     @staticmethod
-    def of(listing: Listing) -> "Targets":
+    def of(listing: Listing) -> Targets:
         successors, chances, ends, tail = listing.entries
         own, slot = (lax.broadcasted_iota(jnp.int32, listing.shape, axis) for axis in (0, 2))
         counts = chances > 0 if ends is None else (chances > 0) & ~ends

@@ -7,15 +7,14 @@ import math
 import re
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 #: What a file holds. Text files have only strings, and an empty cell is "".
-Cell: TypeAlias = str | float | datetime.date | datetime.time | datetime.timedelta
+type Cell = str | float | datetime.date | datetime.time | datetime.timedelta
 #: What a cell can set a parameter to.
-Value: TypeAlias = "str | float | tuple[Value, ...] | None"
+type Value = str | float | tuple[Value, ...] | None
 
 _TIDY = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"}

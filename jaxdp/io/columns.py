@@ -4,15 +4,12 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from jaxdp.io import cells
 from jaxdp.io.cells import Cell
 from jaxdp.io.footers import without_footers, without_totals
 from jaxdp.io.headers import Header
 from jaxdp.io.sheets import LEADING_ROWS, Row, Sheet, read_sheet
-
-T = TypeVar("T")
 
 
 class Columns:
@@ -150,7 +147,7 @@ class Columns:
         distinct = {cell for name in names for cell in self.cells[name]}
         return cells.decimal_mark(distinct, self.sheet.delimiter)
 
-    def read(self, name: str, convert: Callable[[Cell], T]) -> list[T]:
+    def read[T](self, name: str, convert: Callable[[Cell], T]) -> list[T]:
         """A column, converted; a `ValueError` gains the cell's place."""
         convert, found = functools.lru_cache(4096, typed=True)(convert), []
         try:

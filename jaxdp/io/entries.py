@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+lazy from scipy import sparse
 
 from jaxdp.backend import check_table
 from jaxdp.forms.payments import Payments
@@ -24,8 +25,6 @@ def from_entries(
     A pair is `state * A + action`. The entries may come in any order, and a pair may list a
     successor more than once. The options are `MDP`'s.
     """
-    from scipy import sparse
-
     states, actions = shape
     check_table(states, actions, 40, "use fewer distinct actions")
     order = np.argsort(pairs, kind="stable")

@@ -1,7 +1,6 @@
 """Models from Gymnasium's tabular environments. Gymnasium is not imported."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -9,9 +8,9 @@ from jaxtyping import Bool, Float
 from jaxdp.backend.shapes import Number
 from jaxdp.model import MDP, Sparse
 
-_Outcomes: TypeAlias = Sequence[tuple[float, int, float, bool]]
-_ByAction: TypeAlias = Mapping[int, _Outcomes] | Sequence[_Outcomes]
-_Table: TypeAlias = Mapping[int, _ByAction] | Sequence[_ByAction]
+type _Outcomes = Sequence[tuple[float, int, float, bool]]
+type _ByAction = Mapping[int, _Outcomes] | Sequence[_Outcomes]
+type _Table = Mapping[int, _ByAction] | Sequence[_ByAction]
 
 _PACKAGES = ("gymnasium", "gym")
 #: Gymnasium's classes whose `step` passes on an episode's states, actions and rewards unchanged.

@@ -1,11 +1,11 @@
 """A model's transitions, in any form, as a SciPy matrix."""
 
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_array
 
 from jaxdp.backend import bounded_jit, check_count, check_memory, is_traced
 from jaxdp.backend.arrays import unit_roundoff
@@ -19,14 +19,11 @@ from jaxdp.model import MDP
 from jaxdp.model.pairs import Table
 from jaxdp.model.recomputed import Recomputed
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 #: A form without stored rows is exported in blocks of about so many entries.
 _BLOCK_ENTRIES = 2**22
 
 
-def to_scipy(mdp: MDP) -> "csr_array":
+def to_scipy(mdp: MDP) -> csr_array:
     """A model's transitions as the SciPy matrix that `Sparse.from_scipy` takes.
 
     Memory follows the number of non-zeros. A `Form` of your own takes `S` expectations, unless it
@@ -49,8 +46,6 @@ def to_scipy(mdp: MDP) -> "csr_array":
         >>> jaxdp.io.to_scipy(mdp).toarray().tolist()
         [[0.75, 0.25], [0.0, 0.0], [0.0, 1.0], [1.0, 0.0]]
     """
-    from scipy import sparse
-
     if is_traced((mdp, jnp.zeros(()))):
         raise ValueError("a model cannot be exported inside jit, vmap or grad")
     mdp.check_single()
@@ -86,7 +81,7 @@ def _check_entries(count: int) -> None:
     check_memory(2 * BYTES_PER_NONZERO * count, what, remedy, on_host=True)
 
 
-def _table_matrix(table: Table, count: int) -> "csr_array":
+def _table_matrix(table: Table, count: int) -> csr_array:
     used = -np.inf < np.asarray(table.rewards).T
     if table.terminal is not None:
         used = used & ~np.asarray(table.terminal)[:, None]
@@ -95,10 +90,8 @@ def _table_matrix(table: Table, count: int) -> "csr_array":
 
 def _form_matrix(
     form: Form, used: Bool[np.ndarray, "S A"], count: int, dtype: np.dtype
-) -> "csr_array":
+) -> csr_array:
     """The rows of a normalised form among `count` states; empty if their pair is not `used`."""
-    from scipy import sparse
-
     if isinstance(form, Restricted):
         states, actions = form.form.shape
         policy = np.asarray(form.policy)
@@ -119,8 +112,7 @@ def _form_matrix(
     return _probed_matrix(form, used, dtype) if rows is None else _rows_matrix(rows, used, count)
 
 
-def _rows_matrix(rows: Rows, used: Bool[np.ndarray, "S A"], count: int) -> "csr_array":
-    from scipy import sparse
+def _rows_matrix(rows: Rows, used: Bool[np.ndarray, "S A"], count: int) -> csr_array:
 
     chances = np.asarray(rows.probabilities)
     kept = (chances > 0) & used[..., None]
@@ -132,10 +124,8 @@ def _rows_matrix(rows: Rows, used: Bool[np.ndarray, "S A"], count: int) -> "csr_
     return sparse.csr_array(entries, (used.size, count))
 
 
-def _factored_matrix(form: Factored, used: Bool[np.ndarray, "S A"], dtype: np.dtype) -> "csr_array":
+def _factored_matrix(form: Factored, used: Bool[np.ndarray, "S A"], dtype: np.dtype) -> csr_array:
     """Each pair's row is the outer product of a row of each factor."""
-    from scipy import sparse
-
     factors = [
         sparse.eye_array(size, dtype=dtype, format="csr")
         if factor is None
@@ -160,10 +150,8 @@ def _factored_matrix(form: Factored, used: Bool[np.ndarray, "S A"], dtype: np.dt
     return matrix[picked]
 
 
-def _probed_matrix(form: Form, used: Bool[np.ndarray, "S A"], dtype: np.dtype) -> "csr_array":
+def _probed_matrix(form: Form, used: Bool[np.ndarray, "S A"], dtype: np.dtype) -> csr_array:
     """A column at a time: the expectation of a value of 1 in one state, and of 0 elsewhere."""
-    from scipy import sparse
-
     count = len(used)
     size = min(max(_BLOCK_ENTRIES // used.size, 1), count)
     blocks, entries, least = [], 0, 0.0

@@ -21,7 +21,7 @@ _SYNTAX = (
 #: FrozenLake's letters, as a reward and a mark.
 _LETTERS = {"S": (".", "S"), "F": (".", ""), "G": ("1", "G"), "H": ("0", "*")}
 
-Place = tuple[int, int]
+type Place = tuple[int, int]
 #: A number; "." for the step reward; or None for a wall.
 Reward = float | str | None
 

@@ -22,7 +22,7 @@ _LARGEST_COUNT = 100_000
 #: A column that rises by 1 in each of at least so many rows holds row numbers.
 _LONG_RUN = 5
 
-Histogram = tuple[int, ...]
+type Histogram = tuple[int, ...]
 
 
 def _score(rows: list[Row]) -> float:

@@ -1,9 +1,11 @@
 """Models from QuantEcon and pymdptoolbox. Neither library is imported."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+lazy from scipy import sparse
+lazy from scipy.sparse import sparray
 
 from jaxdp.backend import check_table
 from jaxdp.backend.shapes import Number, Numbers
@@ -12,13 +14,12 @@ from jaxdp.model import MDP, Labels, Sparse
 
 if TYPE_CHECKING:
     from quantecon.markov import DiscreteDP
-    from scipy.sparse import sparray
 
-Matrix: TypeAlias = "np.ndarray | sparray"
-Matrices: TypeAlias = "np.ndarray | Sequence[Matrix]"
+type Matrix = np.ndarray | sparray
+type Matrices = np.ndarray | Sequence[Matrix]
 
 
-def from_quantecon(ddp: "DiscreteDP") -> MDP:
+def from_quantecon(ddp: DiscreteDP) -> MDP:
     """Build a model from QuantEcon's `DiscreteDP`.
 
     Args:
@@ -39,7 +40,7 @@ def from_quantecon(ddp: "DiscreteDP") -> MDP:
     return from_pairs(*pairs, ddp.R, ddp.Q, ddp.beta, states=states, actions=actions)
 
 
-def _labels(ddp: "DiscreteDP", name: str, most_axes: int) -> Labels | None:
+def _labels(ddp: DiscreteDP, name: str, most_axes: int) -> Labels | None:
     """Real numbers with at most so many axes stay numbers; other values become text."""
     if getattr(ddp, name, None) is None:
         return None
@@ -83,8 +84,6 @@ def from_pairs(
         >>> jaxdp.io.from_pairs([0, 0, 1], [0, 1, 0], [1.0, 0.0, 5.0], rows, 0.9).allowed.tolist()
         [[True, True], [True, False]]
     """
-    from scipy import sparse
-
     matrix, states, actions = sparse.csr_array(matrix), np.asarray(states), np.asarray(actions)
     count, width = matrix.shape[1], int(actions.max()) + 1
     if options.get("actions") is not None:  # The last actions may be in no pair.
@@ -131,8 +130,6 @@ def from_mdptoolbox(
         >>> mdp.num_states, mdp.num_actions
         (3, 2)
     """
-    from scipy import sparse
-
     R = _dense(R) if sparse.issparse(R) or isinstance(R, np.matrix) else R
     by_successor = sparse.issparse(R[0]) or np.ndim(R[0]) == 2
     shapes = sorted({np.shape(matrix) for matrix in [*P, *(R if by_successor else [])]})
@@ -155,10 +152,8 @@ def from_mdptoolbox(
     return from_entries(*entries, (states, len(P)), discount=discount, allowed=allowed)
 
 
-def _by_pair(matrices: Matrices) -> "sparray":
+def _by_pair(matrices: Matrices) -> sparray:
     """`A` matrices `[S, S]` as one sparse matrix `[S * A, S]`."""
-    from scipy import sparse
-
     stacked = sparse.vstack([sparse.coo_array(matrix) for matrix in matrices], "csr")
     return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
 

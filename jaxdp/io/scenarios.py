@@ -4,7 +4,8 @@ import datetime
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from jaxdp.io import cells
 from jaxdp.io.cells import Cell, Value
@@ -14,9 +15,6 @@ from jaxdp.io.histograms import as_parameter, read_histograms
 from jaxdp.io.sheets import READABLE_SUFFIXES, read_sheet
 from jaxdp.model import MDP
 from jaxdp.model.names import defaults_of, split_key, unknown_name
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _NAMES = ("name", "scenario")
 _NAME_SYNONYMS = ("scenario name", "plan", "plan name", "case")
@@ -43,7 +41,7 @@ def read_scenarios(
     *,
     sheet: str | None = None,
     encoding: str | None = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Read a table with a row for each scenario, for `sweep(build, variants=...)`.
 
     Args:
@@ -68,8 +66,6 @@ def read_scenarios(
         >>> jaxdp.io.read_scenarios("plans.csv", jaxdp.problems.car_rental).to_dict()
         {'price': {'today': 10, 'dearer': 12}}
     """
-    import pandas as pd
-
     table = _Scenarios(path, build, sheet, encoding)
     columns = {key: table.parameter(key) for key in table.keys}
     named = table.first_of(*_NAMES)

@@ -50,7 +50,7 @@ class Row(NamedTuple):
 
 
 #: Rates a sheet's leading rows. A score of 1 or more means that they hold the wanted table.
-Score = Callable[[list[Row]], float]
+type Score = Callable[[list[Row]], float]
 
 
 class Sheet(NamedTuple):

@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -15,7 +14,7 @@ from jaxdp.io.headers import Header
 from jaxdp.io.sheets import DELIMITERS, read_sheet
 from jaxdp.model.names import plain_name
 
-RowMask: TypeAlias = Bool[np.ndarray, " rows"]
+type RowMask = Bool[np.ndarray, " rows"]
 
 KEYS = ("state", "action", "next_state")
 _SYNONYMS = {

@@ -1,14 +1,13 @@
 """The index of a UMB file, which umbi parses, and the kinds of model that jaxdp refuses."""
 
 import json
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+lazy from umbi.binary import SizedType
+lazy from umbi.umb.index import TransitionSystem, UmbIndex
 
 from jaxdp.backend import brief
 from jaxdp.io.umb_archive import INDEX
-
-if TYPE_CHECKING:
-    from umbi.binary import SizedType
-    from umbi.umb.index import TransitionSystem, UmbIndex
 
 FORMAT_VERSION = 1
 #: How `write_umb` signs its files, and its name for a model's own rewards.
@@ -32,7 +31,7 @@ class Annotation(NamedTuple):
     """A label or a reward structure."""
 
     identifier: str
-    type: "SizedType"
+    type: SizedType
     #: The member for each of "states", "choices" and "branches" that it applies to.
     members: dict[str, str]
 
@@ -44,7 +43,7 @@ class Index(NamedTuple):
     counts: dict[str, int]
     initial_states: int
     #: None if every choice is sure.
-    probability_type: "SizedType | None"
+    probability_type: SizedType | None
     labels: dict[str, Annotation]
     rewards: dict[str, Annotation]
     #: Whether `write_umb` wrote the file.
@@ -76,13 +75,12 @@ def parse_index(text: bytes) -> Index:
     )
 
 
-def type_name(sized: "SizedType") -> str:
+def type_name(sized: SizedType) -> str:
     """As the index spells it, such as "double" or "rational-interval"."""
     return getattr(sized.type, "value", None) or str(sized.type)
 
 
-def _validated(text: bytes) -> "UmbIndex":
-    from umbi.umb.index import UmbIndex
+def _validated(text: bytes) -> UmbIndex:
 
     try:
         tree = json.loads(text, object_hook=_with_size)
@@ -119,7 +117,7 @@ def _first_complaint(messages: object) -> str:
     return _first_complaint(messages[0]) if isinstance(messages, list) else str(messages)
 
 
-def _other_kind(system: "TransitionSystem") -> str | None:
+def _other_kind(system: TransitionSystem) -> str | None:
     if system.num_players > 1:
         return f"a game of {system.num_players} players"
     if system.time == "urgent-stochastic":
@@ -133,7 +131,7 @@ def _other_kind(system: "TransitionSystem") -> str | None:
     return None
 
 
-def _check_numeric(sized: "SizedType", what: str) -> None:
+def _check_numeric(sized: SizedType, what: str) -> None:
     name, bits = type_name(sized), sized.size_bits
     if name.endswith("interval"):
         raise ValueError(f"it holds an interval model: {what} are intervals, not numbers")
@@ -144,7 +142,7 @@ def _check_numeric(sized: "SizedType", what: str) -> None:
         raise ValueError(f"{what} have the type {name} of {bits} bits, not double or rational")
 
 
-def _annotations(index: "UmbIndex", group: str) -> dict[str, Annotation]:
+def _annotations(index: UmbIndex, group: str) -> dict[str, Annotation]:
     """By their aliases, which are the names in the model's source."""
     found = {}
     for identifier, about in (index.annotations or {}).get(group, {}).items():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+lazy from scipy import sparse
 
 from jaxdp.backend import brief, check_count, check_memory, check_table
 from jaxdp.backend.storage import BYTES_PER_NONZERO
@@ -58,7 +59,7 @@ class _Graph(NamedTuple):
         table.reshape(-1)[self.pairs] = by_choice
         return table
 
-    def with_loops(self) -> tuple["_Graph", Int[np.ndarray, " added"]]:
+    def with_loops(self) -> tuple[_Graph, Int[np.ndarray, " added"]]:
         """With a choice that stays for each state that has none, and where those were inserted."""
         stuck = np.flatnonzero(self.offered == 0)
         pairs = stuck * self.shape[1]
@@ -255,8 +256,6 @@ def _model(
     chosen: str | None,
     costs: bool,
 ) -> MDP:
-    from scipy import sparse
-
     states, actions = graph.shape
     paid = np.zeros(len(graph.pairs)) if chosen is None else amounts[chosen]
     if not (finite := np.isfinite(paid)).all():

@@ -1,14 +1,10 @@
 """The vectors of a UMB file as NumPy arrays. umbi would decode them an element at a time."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from jaxtyping import Bool, Float, Int
+lazy from umbi.binary import SizedType, bytes_to_scalar
 
 from jaxdp.io.umb_index import type_name
-
-if TYPE_CHECKING:
-    from umbi.binary import SizedType
 
 
 def mask_sizes(count: int) -> range:
@@ -36,7 +32,7 @@ def decode_offsets(contents: memoryview, total: int, name: str) -> Int[np.ndarra
 
 
 def decode_numbers(
-    contents: memoryview, sized: "SizedType", name: str
+    contents: memoryview, sized: SizedType, name: str
 ) -> Float[np.ndarray, " count"]:
     """Doubles, rationals or integers, as doubles."""
     kind, size = type_name(sized), sized.size_bytes
@@ -46,7 +42,6 @@ def decode_numbers(
         above, below = np.frombuffer(contents, "<i8")[::2], np.frombuffer(contents, "<u8")[1::2]
         if below.all():
             return above / below
-    from umbi.binary import bytes_to_scalar
 
     # Models repeat a few numbers, so each is decoded once.
     distinct, places = np.unique(np.frombuffer(contents, f"V{size}"), return_inverse=True)

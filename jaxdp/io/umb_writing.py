@@ -7,10 +7,17 @@ import re
 import tarfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+lazy from scipy import sparse
+lazy from scipy.sparse import csr_array
+lazy from umbi.binary import BOOL1, SizedType
+lazy from umbi.datatypes import NumericPrimitiveType
+lazy from umbi.umb import ExplicitUmb
+lazy from umbi.umb.index import AnnotationDescription, FileData, TransitionSystem, UmbIndex
+lazy from umbi.umb.umb_to_tar import UmbEncoder
 
 from jaxdp.backend import brief
 from jaxdp.backend.shapes import Numbers
@@ -32,9 +39,6 @@ from jaxdp.io.umb_vectors import encode_mask
 from jaxdp.model import MDP
 from jaxdp.model.arguments import as_mask
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 #: The label of the states in which an episode is over, and the name of a terminal state's choice.
 ENDED = "ended"
 #: Of gzip's 9. umbi's own writer takes the highest, which is many times as slow.
@@ -47,7 +51,7 @@ class _Choices(NamedTuple):
     #: Where each state's choices begin.
     firsts: Int[np.ndarray, " states+1"]
     #: `[choices, states]`.
-    matrix: "csr_array"
+    matrix: csr_array
     #: Each choice's action; `A` for the one that a terminal state has.
     actions: Int[np.ndarray, " choices"]
     rewards: dict[str, Float[np.ndarray, " choices"]]
@@ -116,8 +120,6 @@ def _action_names(mdp: MDP) -> list[str]:
 
 
 def _choices(mdp: MDP) -> _Choices:
-    from scipy import sparse
-
     matrix, (count, width) = to_scipy(mdp), mdp.pairs.shape
     tables = mdp.pairs.map(lambda table: (table.rewards, table.ending()))
     rewards, ending = (np.asarray(table, float).T for table in tables)
@@ -164,12 +166,6 @@ def _members(
     choices: _Choices, masks: dict[str, Bool[np.ndarray, " states"]], actions: list[str]
 ) -> Mapping[str, bytes]:
     """The contents of the archive, with the index first."""
-    from umbi.binary import BOOL1, SizedType
-    from umbi.datatypes import NumericPrimitiveType
-    from umbi.umb import ExplicitUmb
-    from umbi.umb.index import AnnotationDescription, FileData, TransitionSystem, UmbIndex
-    from umbi.umb.umb_to_tar import UmbEncoder
-
     double, matrix = SizedType.for_type(NumericPrimitiveType.DOUBLE), choices.matrix
     names = [*actions, ENDED] if choices.ended.any() else actions
     system = TransitionSystem(

@@ -9,28 +9,27 @@ import posixpath
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
+lazy import xlsxwriter
+lazy from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+lazy from xlsxwriter.utility import xl_cell_to_rowcol
+lazy from xlsxwriter.worksheet import Worksheet
 
 from jaxdp.io.cells import Cell
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
-
 #: Columns to write, by their headers.
-Table: TypeAlias = Mapping[str, Sequence[object]]
+type Table = Mapping[str, Sequence[object]]
 #: A row to write.
-Line: TypeAlias = Sequence[object]
+type Line = Sequence[object]
 
 #: The limits of a column's width, in characters. The least fits any formatted number or date.
 _NARROWEST, _WIDEST = 18, 60
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator["CalamineWorkbook"]:
-    from python_calamine import CalamineError, CalamineWorkbook
+def _opened(path: Path) -> Iterator[CalamineWorkbook]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
@@ -41,8 +40,6 @@ def _opened(path: Path) -> Iterator["CalamineWorkbook"]:
 
 def sheet_names(path: Path) -> dict[str, bool]:
     """Each sheet's name, in order, and whether it is visible."""
-    from python_calamine import SheetVisibleEnum
-
     with _opened(path) as book:
         return {x.name: x.visible == SheetVisibleEnum.Visible for x in book.sheets_metadata}
 
@@ -50,8 +47,6 @@ def sheet_names(path: Path) -> dict[str, bool]:
 def read_cells(path: Path, name: str) -> list[list[Cell]]:
     """From A1 on. A cell that is merged downwards stands in each of its rows. An error such as
     #DIV/0!, or a formula that was never calculated, is read as its text."""
-    from python_calamine import CellError
-
     merges = path.suffix.lower() != ".ods"
     with _opened(path) as book:
         sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
@@ -72,8 +67,6 @@ def read_cells(path: Path, name: str) -> list[list[Cell]]:
 
 def _uncalculated_formulas(path: Path, name: str) -> Iterator[tuple[int, int, str]]:
     """Programs that write formulas save no value for them, or 0. Calamine shows only that."""
-    from xlsxwriter.utility import xl_cell_to_rowcol
-
     with zipfile.ZipFile(path) as archive:
         book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -109,8 +102,6 @@ def _width(cells: Iterable[object]) -> int:
 
 def write_workbook(path: Path, columns: Table, about: Sequence[Line] | None) -> None:
     """Text stays text, and NaN is an empty cell."""
-    import xlsxwriter
-    from xlsxwriter.worksheet import Worksheet
 
     class FastSheet(Worksheet):
         """Skips the escaping of XML attributes, which hold only a cell's place and format."""

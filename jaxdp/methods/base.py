@@ -68,7 +68,7 @@ class Method(Record, ABC):
         """What to do when the method's own evaluation stalls, if it has a way out."""
         return None
 
-    def before_any_policy_ends(self) -> "Method":
+    def before_any_policy_ends(self) -> Method:
         """What to run at discount 1, where a policy's equation may have no solution."""
         return self
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,13 @@ from jaxtyping import PyTree
 from jaxdp.backend import Tuning, budgets
 from jaxdp.backend.arrays import moving_leaves, unit_roundoff
 from jaxdp.backend.batching import one_by_one, with_constants
-from jaxdp.backend.shapes import AnyArray, Flag, Floats, LinearMap, T, Values
+from jaxdp.backend.shapes import AnyArray, Flag, Floats, LinearMap, Values
 from jaxdp.graph.chains import Inverse
 from jaxdp.methods import linear
 
-#: Inside a `scan`, older JAX forgets a custom rule between two differentiations, which would make
-#: Hessians silently wrong. The rules then return results that have a derivative of their own.
-_SCANS_DROP_RULES = jax.__version_info__ < (0, 12)
-
 #: A function of the arrays that it closed over, and of its argument.
-_Opened: TypeAlias = Callable[[list[AnyArray], Values], Values]
-_Arguments: TypeAlias = tuple[list[AnyArray], Values, Inverse | None]
+type _Opened = Callable[[list[AnyArray], Values], Values]
+type _Arguments = tuple[list[AnyArray], Values, Inverse | None]
 
 
 def root(
@@ -55,23 +50,9 @@ def _root_jvp(
     tuning: Tuning, apply: _Opened, primals: _Arguments, tangents: _Arguments
 ) -> tuple[Values, Values]:
     constants, x = primals[0], _root(tuning, apply, *primals)
-
-    def response(x: Values, b: Values) -> Values:
-        slope = jax.linearize(functools.partial(apply, constants), x)[1]
-        # Older JAX raises if only the solver's own constants vary; this makes the system's vary.
-        one = 1 + 0 * _change_only(x[0]) if _SCANS_DROP_RULES else 1
-        return solve_system(tuning, lambda t: one * t - slope(t), b, primals[2])
-
-    if _SCANS_DROP_RULES:
-        x += response(x, _change_only(apply(constants, x) - x))
+    slope = jax.linearize(functools.partial(apply, constants), x)[1]
     change = jax.jvp(lambda constants: apply(constants, x), (constants,), (tangents[0],))[1]
-    return x, response(x, change)
-
-
-def _change_only(array: Floats) -> Floats:
-    """Zeros, with the array's derivatives."""
-    finite = jnp.where(jnp.isfinite(array), array, 0)
-    return finite - lax.stop_gradient(finite)
+    return x, solve_system(tuning, lambda t: t - slope(t), change, primals[2])
 
 
 def solve_system(
@@ -99,7 +80,7 @@ def solve_system(
     return lax.custom_linear_solve(system, b, forwards, backwards)
 
 
-def differentiate_as(
+def differentiate_as[T](
     function: Callable[..., T], ok: Flag, results: T, inputs: PyTree, known: PyTree
 ) -> T:
     """`results`, with the derivatives of `function(inputs, known)` with respect to `inputs`.
@@ -114,13 +95,13 @@ def differentiate_as(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _differentiate_as(
+def _differentiate_as[T](
     function: Callable[..., T], ok: Flag, results: T, inputs: PyTree, known: PyTree
 ) -> T:
     return results
 
 
-def _differentiate_as_jvp(
+def _differentiate_as_jvp[T](
     function: Callable[..., T], primals: PyTree, tangents: PyTree
 ) -> tuple[T, T]:
     ok, results, inputs, known = primals
@@ -130,7 +111,7 @@ def _differentiate_as_jvp(
     def varied(moving: list[Floats]) -> T:
         return function(rebuild([jnp.where(ok, x, lax.stop_gradient(x)) for x in moving]), known)
 
-    values, derivatives = jax.jvp(varied, (moving,), (changes,))
+    derivatives = jax.jvp(varied, (moving,), (changes,))[1]
     dtype = jax.tree.leaves(results)[0].dtype
     nan_if_used = lax.custom_linear_solve(
         lambda x: x,
@@ -140,12 +121,7 @@ def _differentiate_as_jvp(
     )
     # Uneven weights, so that cotangents which sum to 0 still count as a use.
     derivatives = jax.tree.map(lambda d: jnp.where(ok, d, nan_if_used * _uneven(d)), derivatives)
-    again = _differentiate_as(function, *primals)
-    if _SCANS_DROP_RULES:
-        again = jax.tree.map(
-            lambda x, y, z: jnp.where(ok, x + _change_only(y), z), results, values, again
-        )
-    return again, derivatives
+    return _differentiate_as(function, *primals), derivatives
 
 
 _differentiate_as.defjvp(_differentiate_as_jvp, symbolic_zeros=True)

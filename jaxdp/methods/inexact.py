@@ -1,6 +1,6 @@
 """The default method: policy iteration that evaluates only as well as is useful."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -18,7 +18,7 @@ from jaxdp.methods.policy_iteration import ModifiedPolicyIteration
 from jaxdp.model import Table
 
 #: A correction to the values, the effort for next time, and the work.
-Attempt: TypeAlias = tuple[Values, Effort, Integer]
+type Attempt = tuple[Values, Effort, Integer]
 
 
 class InexactPolicyIteration(Method):
@@ -56,7 +56,7 @@ class _Aim(NamedTuple):
     final: Flag
 
     @staticmethod
-    def after(bellman: Operators, last: Iterate, effort: Effort) -> "_Aim":
+    def after(bellman: Operators, last: Iterate, effort: Effort) -> _Aim:
         residual, progress, waited = last.residual, last.progress, last.progress.steps_since_halving
         share = jnp.minimum(
             budgets.ROUGHEST_EVALUATION, budgets.ACCURACY_PER_CHANGE * residual.changed

@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     standstills: Integer
 
     @staticmethod
-    def after_first_backup(dtype: np.dtype) -> "Progress":
+    def after_first_backup(dtype: np.dtype) -> Progress:
         zero, one, unknown = jnp.int32(0), jnp.int32(1), jnp.array(jnp.inf, dtype)
         return Progress(
             status=jnp.int32(RUNNING),
@@ -78,7 +78,7 @@ class Iterate(Record):
             return values
         return self.previous + self.damping * (values - self.previous)
 
-    def spending(self, work: int | Integer) -> "Iterate":
+    def spending(self, work: int | Integer) -> Iterate:
         return self._with(progress=self.progress._replace(work=self.progress.work + work))
 
 

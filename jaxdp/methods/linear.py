@@ -41,7 +41,7 @@ class Effort(NamedTuple):
     stuck: Flag
 
     @staticmethod
-    def fresh() -> "Effort":
+    def fresh() -> Effort:
         return Effort(jnp.int32(0), jnp.int32(0), jnp.int32(0), jnp.array(False))
 
 

@@ -1,7 +1,5 @@
 """The one loop: take a step of the method, bound the error, and decide whether to go on."""
 
-from typing import TypeAlias
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import PyTree
@@ -18,7 +16,7 @@ from jaxdp.methods.stopping import Request, StoppingRule, judge
 from jaxdp.model import Status, flag
 
 #: The last iterate, and the method's memory.
-State: TypeAlias = tuple[Iterate, PyTree]
+type State = tuple[Iterate, PyTree]
 
 
 def fixed_point(rule: StoppingRule, method: Method, request: Request) -> Iterate:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import PyTree
+lazy import chex
 
-from jaxdp.backend import late
 from jaxdp.backend.arrays import norm
 from jaxdp.backend.shapes import Integer, LinearMap, Number, Policy, Scalar, Values
 from jaxdp.bellman import Backup, Bellman, Chain, Residual
@@ -51,7 +51,7 @@ class Operators:
         """
         _check(last, Iterate, "backup(values, last)")
         _check(values, jax.Array | np.ndarray, "backup(values, last)")
-        late.chex.assert_equal_shape([values, last.previous], exception_type=ValueError)
+        chex.assert_equal_shape([values, last.previous], exception_type=ValueError)
         values, size = self.shifted(jnp.asarray(values, self.equation.dtype))
         backup, carried = self.maximise(values, size, last)
         residual = Residual.of(self.equation, values, size, backup, last.policy)

@@ -1,7 +1,7 @@
 """The shapes and types of `MDP`'s arguments. Their numbers are `validation`'s to check."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,7 @@ from jaxdp.model.labels import Space
 from jaxdp.model.precision import before_narrowing
 from jaxdp.model.validation import WIDEST_TOLERANCE
 
-Metrics: TypeAlias = Mapping[str, Numbers | Partial]
+type Metrics = Mapping[str, Numbers | Partial]
 
 #: Other orders of a tensor's axes, and the transposition that mends each.
 _OTHER_ORDERS = {

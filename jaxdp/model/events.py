@@ -11,8 +11,8 @@ from jaxdp.backend.program import Program
 from jaxdp.backend.shapes import Floats, Indices, Integer, Vector
 
 #: The successor, the reward and the probability of each event.
-Outcomes = tuple[Indices, Vector, Vector]
-_Arguments = tuple[Program, Integer, Integer]
+type Outcomes = tuple[Indices, Vector, Vector]
+type _Arguments = tuple[Program, Integer, Integer]
 
 
 def _evaluate(outcome: Program, state: Integer, action: Integer, events: Indices) -> Outcomes:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from jaxdp.backend import Tuning, bounded_jit, brief, is_traced
 from jaxdp.backend.arrays import take, working_dtype
 from jaxdp.backend.limits import check_count, check_memory, check_table
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar, T
+from jaxdp.backend.shapes import Flag, Integer, Numbers, Scalar
 from jaxdp.backend.storage import BYTES_PER_OUTCOME, BYTES_PER_STATE
 from jaxdp.model import text, validation
 from jaxdp.model.events import outcomes
@@ -25,11 +24,11 @@ from jaxdp.model.recomputed import Recomputed, worth_storing
 from jaxdp.model.validation import Facts, Findings
 
 #: The actions or the events: a count, labels `[n]` or `[n, k]`, or a dict of axes.
-Choices: TypeAlias = "LabelsLike | Mapping[str, LabelsLike]"
+type Choices = LabelsLike | Mapping[str, LabelsLike]
 #: A user's function of labels, which returns one number or truth value.
-Rule: TypeAlias = Callable[..., Numbers]
+type Rule = Callable[..., Numbers]
 #: From a state, an action and an event to the next state, the reward and the probability.
-Step: TypeAlias = Callable[..., tuple[PyTree, Numbers, Numbers]]
+type Step = Callable[..., tuple[PyTree, Numbers, Numbers]]
 
 
 def _as_choices(given: Choices, name: str) -> Labels | Space:
@@ -108,9 +107,9 @@ def tabulate_function(
     what = f"a state with {num_actions * num_events:,} outcomes"
     check_memory(num_actions * num_events * BYTES_PER_OUTCOME, what, "use fewer actions or events")
 
-    def call(function: Callable[..., T], *indices: Integer) -> T:
+    def call[T](function: Callable[..., T], *indices: Integer) -> T:
         """With the labels of a state, and perhaps of an action and an event."""
-        return function(*map(_label_at, axes, indices))
+        return function(*map(_label_at, axes, indices, strict=False))
 
     def outcome(*indices: Integer) -> tuple[Integer, Scalar, Scalar]:
         result = call(step, *indices)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,9 @@ from jaxdp.backend.shapes import AnyArray, Number, Numbers, Values
 from jaxdp.model.precision import without_underflow
 
 #: A count, a range, or a sequence of numbers, of rows of numbers or of strings.
-LabelsLike: TypeAlias = "Numbers | Sequence[str] | Labels"
+type LabelsLike = Numbers | Sequence[str] | Labels
 #: A count, a shape, or a dict from axis name to labels.
-SpaceLike: TypeAlias = "int | Sequence[int] | Mapping[str, LabelsLike] | Space"
+type SpaceLike = int | Sequence[int] | Mapping[str, LabelsLike] | Space
 
 
 class Labels(Record):
@@ -34,7 +34,7 @@ class Labels(Record):
     caption: str = static(default="")
 
     @staticmethod
-    def of(labels: LabelsLike, name: str, distinct: bool = True) -> "Labels":
+    def of(labels: LabelsLike, name: str, distinct: bool = True) -> Labels:
         """Checked labels. `name` is the argument's, for messages."""
         if isinstance(labels, Labels):
             return labels
@@ -144,7 +144,7 @@ class Space(Record):
     names: tuple[str, ...] = static()
 
     @staticmethod
-    def of(states: SpaceLike) -> "Space":
+    def of(states: SpaceLike) -> Space:
         if isinstance(states, Space):
             return states
         if not isinstance(states, Mapping):

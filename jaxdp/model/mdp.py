@@ -81,8 +81,8 @@ class MDP(Record):
         allowed: Numbers | None = None,
         terminal: Numbers | None = None,
         terminal_values: Numbers = 0.0,
-        states: "SpaceLike | None" = None,
-        actions: "LabelsLike | None" = None,
+        states: SpaceLike | None = None,
+        actions: LabelsLike | None = None,
         metrics: arguments.Metrics | None = None,
         continuing: bool = False,
     ) -> None:
@@ -140,7 +140,7 @@ class MDP(Record):
         metrics: arguments.Metrics | None = None,
         continuing: bool = False,
         store: bool | None = None,
-    ) -> "MDP":
+    ) -> MDP:
         """A model from a function that says what happens, given a random event.
 
         The functions are traced by JAX, and take and return labels: a scalar for one axis, and a
@@ -256,7 +256,7 @@ class MDP(Record):
     def __repr__(self) -> str:
         return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
 
-    def for_solving(self) -> "MDP":
+    def for_solving(self) -> MDP:
         """The model as the solvers take it.
 
         Returns:
@@ -279,7 +279,7 @@ class MDP(Record):
         if batch:
             raise ValueError(f"this is a stack of {batch} models; map over it with jax.vmap")
 
-    def replace(self, **changes: Any) -> "MDP":
+    def replace(self, **changes: Any) -> MDP:
         """A checked copy with some arguments changed.
 
         Other changes need a new model: the rows of forbidden actions and of terminal states are
@@ -329,7 +329,7 @@ class MDP(Record):
         discount = changes.get("discount", self.discount)
         return mdp._with(discount=arguments.as_discount(discount, mdp.dtype))
 
-    def _with_rewards(self, rewards: Numbers) -> "MDP":
+    def _with_rewards(self, rewards: Numbers) -> MDP:
         new = MDP(
             self.transitions,
             rewards,
@@ -345,7 +345,7 @@ class MDP(Record):
         facts = new.facts._with(fault=fault, terms=terms, rescalings=self.facts.rescalings + 1)
         return self._with(pairs=new.pairs, facts=facts)._outlined_as(self)
 
-    def _with_goal(self, goal: Goal) -> "MDP":
+    def _with_goal(self, goal: Goal) -> MDP:
         pairs, facts = _stopped(self.pairs._with(payments=None), self.facts, goal)
         # The rows stay out of that call's results, or it would copy them.
         kept = {name: x for name, x in vars(self.pairs).items() if name in ("form", "payments")}
@@ -360,12 +360,12 @@ class MDP(Record):
             vars(self)["_known_outline"] = outline
         return vars(self)["_known_outline"]
 
-    def _outlined_as(self, source: "MDP") -> "MDP":
+    def _outlined_as(self, source: MDP) -> MDP:
         """Keep what tracing hides, for a model that has no edge which `source` lacks."""
         vars(self).pop("_known_outline", None)
         return self._with(_known_outline=source._outline()) if is_traced(self.pairs) else self
 
-    def require(self, condition: ArrayLike, message: str) -> "MDP":
+    def require(self, condition: ArrayLike, message: str) -> MDP:
         """Check a problem's own parameters, traced or not.
 
         Args:
@@ -408,7 +408,7 @@ class MDP(Record):
             raise ValueError(f"unknown action {unknown}; the actions are {' '.join(known.split())}")
         return indices
 
-    def under(self, policy: object) -> "MDP":
+    def under(self, policy: object) -> MDP:
         """The Markov chain, with rewards, that a policy makes of the model.
 
         Args:
@@ -425,7 +425,7 @@ class MDP(Record):
         """
         return self.follow(policy)[0]
 
-    def follow(self, policy: object) -> tuple["MDP", policies.Choice]:
+    def follow(self, policy: object) -> tuple[MDP, policies.Choice]:
         """`under`, for callers that also need the policy as it was checked.
 
         Args:

@@ -1,10 +1,11 @@
 """Names of parameters, and the error for a name that is not known."""
 
 import difflib
-import inspect
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from jaxdp.backend.signatures import signature_of
 
 _LISTED = 30
 _KEY = re.compile(r"(\w+)((?:\[\d{1,9}\])*)")
@@ -46,6 +47,6 @@ def defaults_of(build: Callable[..., object]) -> dict[str, Any]:
     """Each keyword's default, or None."""
     return {
         name: None if parameter.default is parameter.empty else parameter.default
-        for name, parameter in inspect.signature(build).parameters.items()
+        for name, parameter in signature_of(build).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Int
+lazy from scipy import sparse
+lazy from scipy.sparse.csgraph import connected_components
 
 from jaxdp.backend import budgets, is_traced
 from jaxdp.backend.shapes import StateMask
@@ -16,7 +18,7 @@ from jaxdp.forms.base import Form
 from jaxdp.forms.sparse import Sparse
 from jaxdp.forms.wrappers import Mixture, Rescaled
 
-_States = Int[np.ndarray, " n"]
+type _States = Int[np.ndarray, " n"]
 
 
 class Cycles(NamedTuple):
@@ -47,7 +49,7 @@ class Outline:
         )
 
     @staticmethod
-    def of(form: Form, terminal: StateMask | None) -> "Outline | None":
+    def of(form: Form, terminal: StateMask | None) -> Outline | None:
         """None unless the form is sparse, and its successors are not traced."""
         while isinstance(form, Rescaled | Mixture):
             form = form.form
@@ -107,9 +109,6 @@ class Outline:
 
     @functools.cached_property
     def cycles(self) -> Cycles:
-        from scipy import sparse
-        from scipy.sparse.csgraph import connected_components
-
         counts = self._counts(slice(None))
         starts = np.concatenate([[0], np.cumsum(counts.sum(1))])
         shape, targets = (self.size, self.size), self._successors[counts]

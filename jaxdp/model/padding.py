@@ -5,7 +5,7 @@ further successor has no chance. So the answer in the table's own states is the 
 covers it. Padding slows a solve, so a process's first few shapes keep programs of their own.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ from jaxdp.forms.payments import Payments
 from jaxdp.forms.sparse import FromMatrix, Sparse
 from jaxdp.model.pairs import Table
 
-A = TypeVar("A", bound=AnyArray | None)
-
 #: The kinds and shapes of the first small forms that this process met.
 _unpadded: set[tuple[type, tuple[int, ...]]] = set()
 
@@ -40,18 +38,18 @@ class Size(NamedTuple):
     width: int
 
     @staticmethod
-    def of(form: Form) -> "Size":
+    def of(form: Form) -> Size:
         return Size(*form.shape, form.row_width)
 
-    def by_state(self, array: A) -> A:
+    def by_state[A: AnyArray | None](self, array: A) -> A:
         """For an array whose first axis is the states'."""
         return _resized(array, self.states)
 
-    def by_pair(self, array: A, fill: float | None = None) -> A:
+    def by_pair[A: AnyArray | None](self, array: A, fill: float | None = None) -> A:
         """For an array `[S, A, ...]`. Further actions have `fill`, or else copy the first."""
         return self.by_state(_resized(array, self.actions, 1, fill))
 
-    def by_entry(self, array: A) -> A:
+    def by_entry[A: AnyArray | None](self, array: A) -> A:
         """For an array `[S, A, K]`. Further entries are 0."""
         return self.by_pair(_resized(array, self.width, 2, 0))
 
@@ -73,10 +71,12 @@ class Size(NamedTuple):
         )
 
 
-def _resized(array: A, length: int, axis: int = 0, fill: float | None = None) -> A:
+def _resized[A: AnyArray | None](
+    array: A, length: int, axis: int = 0, fill: float | None = None
+) -> A:
     if array is None:
         return array
-    given: Shaped[np.ndarray, ...] = np.asarray(array)
+    given: Shaped[np.ndarray, "..."] = np.asarray(array)
     kept = (slice(None),) * axis + (slice(length),)
     if length <= given.shape[axis]:
         return given[kept]  # type: ignore[return-value]

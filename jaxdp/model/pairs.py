@@ -6,13 +6,14 @@ Here and in the solvers the state axis comes last, so tables are `[A, S]`.
 import abc
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, Shaped
+lazy import chex
 
-from jaxdp.backend import Record, Tuning, late
+from jaxdp.backend import Record, Tuning
 from jaxdp.backend.arrays import pick, take
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import (
@@ -23,7 +24,6 @@ from jaxdp.backend.shapes import (
     Number,
     Policy,
     StateMask,
-    T,
     Values,
 )
 from jaxdp.forms.base import AtState, Form
@@ -31,7 +31,7 @@ from jaxdp.forms.payments import Payments, Transition
 from jaxdp.forms.rows import is_large
 from jaxdp.forms.wrappers import Mixture
 
-StatesLast: TypeAlias = Shaped[Array, "... S"]
+type StatesLast = Shaped[Array, "... S"]
 
 
 class Doom(NamedTuple):
@@ -73,7 +73,7 @@ class Pairs(Record, abc.ABC):
         return math.inf
 
     @abc.abstractmethod
-    def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
+    def map[T](self, function: Callable[..., T], *by_state: PyTree) -> T:
         """`function(table, *by_state)` over all states, perhaps a block of them at a time.
 
         The arguments and results are pytrees of arrays whose last axis is the state.
@@ -92,15 +92,15 @@ class Pairs(Record, abc.ABC):
         """As `Form.arrivals`."""
 
     @abc.abstractmethod
-    def under(self, choice: Policy | ByAction) -> "Pairs":
+    def under(self, choice: Policy | ByAction) -> Pairs:
         """The Markov chain of a policy, which is indices `[S]` or weights `[A, S]`."""
 
     @abc.abstractmethod
-    def stopped_at(self, goal: Goal) -> "Pairs":
+    def stopped_at(self, goal: Goal) -> Pairs:
         """With the goal's states terminal too. Their rows stay, and are ignored."""
 
     @abc.abstractmethod
-    def shunning(self, doom: Doom) -> "Pairs":
+    def shunning(self, doom: Doom) -> Pairs:
         """With every pair forbidden that may lead from another state to a doomed one."""
 
     def follow(self, values: Values) -> Values:
@@ -155,7 +155,7 @@ class Table(Pairs):
         largest = self.if_terminal(end, self.form.largest(values).T)
         return jnp.where(self.ending() > 0, jnp.maximum(largest, end), largest)
 
-    def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
+    def map[T](self, function: Callable[..., T], *by_state: PyTree) -> T:
         return function(self, *by_state)
 
     def at(self, values: Values, state: Integer) -> tuple[AtState, AtState]:
@@ -174,12 +174,12 @@ class Table(Pairs):
     def arrivals(self) -> Number | Values:
         return self.form.arrivals(self.shape[0])
 
-    def under(self, choice: Policy | ByAction) -> "Table":
+    def under(self, choice: Policy | ByAction) -> Table:
         if self.shape[1] == 1:
             return self
         return self.restrict(choice) if choice.ndim == 1 else self.mix(choice)
 
-    def stopped_at(self, goal: Goal) -> "Table":
+    def stopped_at(self, goal: Goal) -> Table:
         stops, prizes = goal
         if prizes is None:
             paid = jnp.where(self.if_terminal(False, stops)[None], 0, self.rewards)
@@ -188,7 +188,7 @@ class Table(Pairs):
         rewards = jnp.where(self.allowed, paid, -jnp.inf).astype(self.rewards.dtype)
         return self._with(terminal=self.if_terminal(True, stops), rewards=rewards)
 
-    def shunning(self, doom: Doom, own: StateMask | None = None) -> "Table":
+    def shunning(self, doom: Doom, own: StateMask | None = None) -> Table:
         """`own` are the doomed among this table's states, if it is a block of the model."""
         own, marks = doom.states if own is None else own, doom.states.astype(self.rewards.dtype)
         fixed, none = lax.stop_gradient(self), jnp.zeros(self.rewards.shape, bool)
@@ -196,16 +196,16 @@ class Table(Pairs):
         rewards = jnp.where(own[None] & doom.forfeit, jnp.minimum(self.rewards, 0), self.rewards)
         return self._with(rewards=jnp.where(enters & ~own[None], -jnp.inf, rewards))
 
-    def restrict(self, policy: Policy) -> "Table":
+    def restrict(self, policy: Policy) -> Table:
         """Keep one action in each state."""
-        late.chex.assert_shape(policy, self.shape[:1])
+        chex.assert_shape(policy, self.shape[:1])
         rewards, form = pick(self.rewards, policy)[None], self.form.restrict(policy)
         payments = self.payments and self.payments.restrict(policy)
         return self._with(rewards=rewards, form=form, payments=payments)
 
-    def mix(self, weights: ByAction) -> "Table":
+    def mix(self, weights: ByAction) -> Table:
         """One action in each state: all of them, mixed by these weights."""
-        late.chex.assert_equal_shape([weights, self.rewards])
+        chex.assert_equal_shape([weights, self.rewards])
         mixed = (weights * jnp.where(self.allowed, self.rewards, 0)).sum(0, keepdims=True)
         rewards = self.if_terminal(self.rewards.max(0, keepdims=True), mixed)
         return self._with(rewards=rewards, form=Mixture(self.form, weights))

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxdp.backend.arrays import cast_floats, working_dtype
-from jaxdp.backend.shapes import AnyArray, T
+from jaxdp.backend.shapes import AnyArray
 from jaxdp.backend.tuning import default_platform
 
 #: Others lack float64, or emulate it with fewer digits than the bounds count on.
@@ -43,7 +43,7 @@ def check_usable(dtype: np.dtype) -> None:
     warnings.warn(f"{BUILT_IN_FLOAT32} for answers in float64", stacklevel=4)
 
 
-def narrowed(tree: T) -> T:
+def narrowed[T](tree: T) -> T:
     """A float64 model's parts, in float32."""
     host = jax.device_get(tree)
     return cast_floats(jax.tree.map(lambda x: before_narrowing(x, np.float32), host), np.float32)

@@ -12,7 +12,7 @@ from jaxdp.backend import Tuning, static
 from jaxdp.backend.arrays import take, working_dtype
 from jaxdp.backend.limits import device_memory
 from jaxdp.backend.program import Program
-from jaxdp.backend.shapes import ByAction, Indices, Integer, Policy, StateMask, T, Values, Vector
+from jaxdp.backend.shapes import ByAction, Indices, Integer, Policy, StateMask, Values, Vector
 from jaxdp.backend.storage import ALWAYS_FITS, STORED_SHARE
 from jaxdp.forms.payments import Transition
 from jaxdp.forms.sparse import Sparse
@@ -84,7 +84,7 @@ class Recomputed(Pairs):
             table = table.mix(self.choice[:, states])
         return table, findings
 
-    def _in_blocks(self, function: Callable[[Integer, Indices], T], axis: int) -> T:
+    def _in_blocks[T](self, function: Callable[[Integer, Indices], T], axis: int) -> T:
         """Join `function(start, states)` along `axis`. The last block overlaps the one before."""
         count, actions, events = self.sizes
         width = events if self._is_restricted else actions * events
@@ -114,7 +114,7 @@ class Recomputed(Pairs):
         empty = jax.tree.map(whole, jax.eval_shape(block, jnp.int32(0)))
         return lax.fori_loop(0, -(-count // size), step, empty)
 
-    def map(self, function: Callable[..., T], *by_state: PyTree) -> T:
+    def map[T](self, function: Callable[..., T], *by_state: PyTree) -> T:
         def block(start: Integer, states: Indices) -> T:
             parts = jax.tree.map(
                 lambda x: lax.dynamic_slice_in_dim(x, start, len(states), x.ndim - 1), by_state

@@ -18,7 +18,7 @@ from jaxdp.backend.shapes import Flag, Integer
 from jaxdp.backend.tracing import comparing_text
 from jaxdp.model.names import unknown_name
 
-Names = tuple[str, ...]
+type Names = tuple[str, ...]
 
 #: The primitives whose result is one of their operands.
 _COPYING = ("select_n", "convert_element_type", "broadcast_in_dim", "squeeze", "reshape")

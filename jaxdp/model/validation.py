@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
+lazy import chex
 
-from jaxdp.backend import Record, Tuning, arrays, bounded_jit, late
+from jaxdp.backend import Record, Tuning, arrays, bounded_jit
 from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
 from jaxdp.backend.compiler_options import scale_to_build
 from jaxdp.backend.convert import defensive_copy, is_traced
@@ -35,7 +36,7 @@ from jaxdp.model.status import Status, flag
 ROW_TOLERANCE, WIDEST_TOLERANCE = 1e-5, 1e-3
 
 #: For each state, or for each pair.
-_Amounts = Float[Array, "... S"]
+type _Amounts = Float[Array, "... S"]
 
 
 class Raw(NamedTuple):
@@ -178,7 +179,7 @@ def tabulate(
         normalised = Rescaled(normalised, used.T.astype(dtype))
     form = Rescaled.of(form, totals, used.T) if scaling is Scaling.SCALED else normalised
     totals = lax.stop_gradient(totals.T)
-    late.chex.assert_equal_shape([offered, used, totals])
+    chex.assert_equal_shape([offered, used, totals])
 
     cancelled = payments = None
     if by_successor:
@@ -200,7 +201,9 @@ def tabulate(
     evidence = lax.stop_gradient(rewards), jnp.where(used, miss, 0)
     least = -np.inf, 0
     grouped = tuple(arrays.in_groups(*each, tuning) for each in zip(evidence, least, strict=True))
-    worst = arrays.reduce_groups(grouped, least, lambda a, b: tuple(map(lax.max, a, b)), tuning)
+    worst = arrays.reduce_groups(
+        grouped, least, lambda a, b: tuple(map(lax.max, a, b, strict=True)), tuning
+    )
     tolerance = row_tolerance(form.terms, raw.form)
 
     def status(reward: _Amounts, miss: _Amounts) -> Int[Array, "... S"]:

@@ -29,7 +29,7 @@ _MOST_ARROWS = 30
 _NEARLY_LIKELIEST = 0.99
 
 _Result = Solution | ArrayLike
-_Cells = Float[np.ndarray, "rows columns"]
+type _Cells = Float[np.ndarray, "rows columns"]
 
 
 def _field(mdp: MDP, result: _Result, name: str) -> np.ndarray:

@@ -28,7 +28,7 @@ class _Result(NamedTuple):
     numbers: np.ndarray
 
     @staticmethod
-    def of(table: pd.DataFrame, name: str) -> "_Result":
+    def of(table: pd.DataFrame, name: str) -> _Result:
         if name not in _ACTIONS:
             amounts = table[name].to_numpy(float, na_value=np.nan)
             return _Result(AmountScale(name, amounts), amounts)
@@ -47,12 +47,12 @@ class _Parameter(NamedTuple):
     places: np.ndarray
 
     @staticmethod
-    def of(table: pd.DataFrame, name: str) -> "_Parameter":
+    def of(table: pd.DataFrame, name: str) -> _Parameter:
         index, found = pd.factorize(table[name], sort=True, use_na_sentinel=False)
         return _Parameter(name, plain_labels(np.asarray(found)), index)
 
     @staticmethod
-    def scenarios(table: pd.DataFrame, beside: list[str]) -> "_Parameter":
+    def scenarios(table: pd.DataFrame, beside: list[str]) -> _Parameter:
         """A name that comes again with the same parameters `beside` it is another scenario."""
         repeat = table.groupby([_NAME, *beside], dropna=False).cumcount()
         names = table[_NAME].astype(object).fillna("").map(str)

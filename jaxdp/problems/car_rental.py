@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, Shaped
+lazy import chex
 
 from jaxdp.backend import (
     Record,
@@ -18,7 +19,6 @@ from jaxdp.backend import (
     check_count,
     check_table,
     is_traced,
-    late,
     whole,
 )
 from jaxdp.backend.arrays import HIGHEST, take
@@ -33,9 +33,9 @@ from jaxdp.problems.parameters import Parameters, one_of, sizes
 _SMALLER = "lower max_cars or max_move"
 
 #: A lot's daily count, for all lots: their Poisson means, or a histogram for each.
-_Law: TypeAlias = Float[Array, " lots"] | tuple[Vector, ...]
-_Table: TypeAlias = Shaped[Array, "A S"]
-_LotTable: TypeAlias = Shaped[Array, "A cars"]
+type _Law = Float[Array, " lots"] | tuple[Vector, ...]
+type _Table = Shaped[Array, "A S"]
+type _LotTable = Shaped[Array, "A cars"]
 
 
 @sizes("max_cars", "max_move", "routes")
@@ -263,7 +263,7 @@ def _build(fleet: _Fleet, rates: _Rates) -> MDP:
     for lot, size in enumerate(fleet.shape):
         income = rates.price[lot] * requests[lot].met()
         is_over = np.arange(size, dtype=days[0].dtype) > rates.parking_limit[lot]
-        late.chex.assert_equal_shape([income, is_over])
+        chex.assert_equal_shape([income, is_over])
         profits.append(income - jnp.where(is_over, rates.parking_cost[lot], 0))
     rewards = fleet.summed(profits) - fleet.cheapest(rates)[0][:, None]
     net = fleet.moves().net

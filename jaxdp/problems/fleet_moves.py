@@ -10,7 +10,7 @@ from jaxtyping import Int
 
 from jaxdp.backend import check_memory, whole
 
-Routes = tuple[tuple[int, int], ...]
+type Routes = tuple[tuple[int, int], ...]
 
 
 class Moves(NamedTuple):

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+lazy import chex
 
-from jaxdp.backend import Tuning, bounded_jit, check_table, late
+from jaxdp.backend import Tuning, bounded_jit, check_table
 from jaxdp.backend.arrays import take
 from jaxdp.backend.compiler_options import Scale, scale_to_build
 from jaxdp.backend.convert import as_array, brief, is_traced
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 ARROWS = "^>v<"
 
-_Cells: TypeAlias = Iterable[Iterable[Number | None]]
-_Rewards: TypeAlias = Float[Array | np.ndarray, "rows columns"]
-_Mask: TypeAlias = Bool[Array | np.ndarray, "rows columns"]
+type _Cells = Iterable[Iterable[Number | None]]
+type _Rewards = Float[Array | np.ndarray, "rows columns"]
+type _Mask = Bool[Array | np.ndarray, "rows columns"]
 
 
 @sizes("terminals")
@@ -101,7 +102,7 @@ def _scale(rewards: _Rewards, *others: object) -> Scale:
 
 @functools.partial(bounded_jit, scale=_scale)
 def _build(rewards: _Rewards, walls: _Mask, terminal: _Mask, slip: Scalar) -> MDP:
-    late.chex.assert_equal_shape([rewards, walls, terminal])
+    chex.assert_equal_shape([rewards, walls, terminal])
     height, width = walls.shape
     state = jnp.arange(walls.size, dtype=jnp.int32)[:, None, None]
     # Each action's three outcomes: ahead, and to either side.
@@ -169,7 +170,7 @@ def walls_of(mdp: MDP) -> Bool[np.ndarray, "rows columns"]:
     return np.asarray(mdp.terminal & ~mdp.allowed[:, 1]).reshape(mdp.shape)
 
 
-def arrows(mdp: MDP, policy: "Numbers | Solution") -> str:
+def arrows(mdp: MDP, policy: Numbers | Solution) -> str:
     """Draw a gridworld's policy as text.
 
     Args:

@@ -1,7 +1,7 @@
 """Reading a problem's parameters, whether concrete or traced."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,10 @@ from jaxdp.backend.convert import as_array, brief, is_traced
 from jaxdp.backend.shapes import Condition, Flag, Floats, Number, Numbers, Vector
 from jaxdp.model import MDP
 
-F = TypeVar("F", bound=Callable[..., MDP])
 
-
-def sizes(*names: str, derive: Callable[..., dict[str, int]] | None = None) -> Callable[[F], F]:
+def sizes[F: Callable[..., MDP]](
+    *names: str, derive: Callable[..., dict[str, int]] | None = None
+) -> Callable[[F], F]:
     """Declare the parameters that shape a problem's arrays, so that `sweep` never traces them.
 
     `derive` is for sizes whose defaults depend on other parameters. `sweep` calls it with all the

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
+lazy import chex
 
-from jaxdp.backend import bounded_jit, check_table, late, whole
+from jaxdp.backend import bounded_jit, check_table, whole
 from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored, Sparse
 from jaxdp.model.labels import Space
@@ -128,7 +129,7 @@ def _build(
     order = jnp.arange(levels, dtype=jnp.int32)[None]
     afterstate = order * count + jnp.arange(count, dtype=jnp.int32)[:, None]
     cost = rates.shortage_cost * short + rates.waste_cost * wasted + rates.holding_cost * held
-    late.chex.assert_shape([short, wasted, held], (shelves,))
+    chex.assert_shape([short, wasted, held], (shelves,))
     names = [f"due_in_{t}" for t in range(lead_time - 1, 0, -1)] + [f"age_{t}" for t in range(life)]
     metrics = {"short": short, "wasted": wasted, "held": held}
     pairs = Space.of((count, levels))

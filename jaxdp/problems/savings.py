@@ -1,7 +1,5 @@
 """A household that saves against an uncertain income."""
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +11,8 @@ from jaxdp.backend.shapes import ByState, Number, Scalar
 from jaxdp.model import MDP, Factored
 from jaxdp.problems.parameters import Parameters, sizes
 
-_ByWealth: TypeAlias = Float[Array, " wealth"]
-_ByIncome: TypeAlias = Float[Array, " income"]
+type _ByWealth = Float[Array, " wealth"]
+type _ByIncome = Float[Array, " income"]
 
 
 @sizes("wealth_points", "income_points")

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy import special
 
 from jaxdp.backend.convert import as_array, is_traced, whole
 from jaxdp.backend.shapes import Condition, Number, Numbers
@@ -43,8 +44,6 @@ class Economics(NamedTuple):
 
     def covers(self, stock: int, periods: Number, margin: float = 1) -> Condition:
         """Whether `stock` is at least `s(periods)`."""
-        from scipy import special
-
         functions = jax.scipy.special if is_traced(self[2:]) else special
         if self.demand == "poisson":
             short = functions.gammainc(stock + 1.0, periods * self.mean)

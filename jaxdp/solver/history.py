@@ -1,7 +1,7 @@
 """`history`: the iterates that a textbook prints."""
 
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -127,7 +127,7 @@ class _Certifying(Operators):
 
 
 #: One iterate's values, policy and status.
-_Row: TypeAlias = tuple[Values, Policy, Integer]
+type _Row = tuple[Values, Policy, Integer]
 
 
 @functools.partial(bounded_jit, static=("steps",))

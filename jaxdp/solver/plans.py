@@ -7,7 +7,6 @@ that it may need are joined into one program.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -33,9 +32,9 @@ from jaxdp.model.start import Start
 from jaxdp.solver.solution import Solution
 
 #: Gives the outline of the user's model, which keeps it.
-Outliner: TypeAlias = Callable[[], Outline | None]
+type Outliner = Callable[[], Outline | None]
 #: Runs a criterion on a model, with the rest of what the user asked for.
-Run: TypeAlias = Callable[[Criterion, MDP], Solution]
+type Run = Callable[[Criterion, MDP], Solution]
 
 _UNPROVED = Status.UNCERTIFIED, Status.PRECISION
 

@@ -1,7 +1,5 @@
 """The result of a solve, and how a failed one is reported."""
 
-from typing import TypeAlias, TypeVar
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,8 +14,7 @@ from jaxdp.forms.audit import holds_foreign
 from jaxdp.model import FIRST_INVALID, MDP, SolveError, Status, Table
 from jaxdp.model.precision import BUILT_IN_FLOAT32
 
-ArrayT = TypeVar("ArrayT", Array, np.ndarray)
-Numeric: TypeAlias = Num[Array, "..."]
+type Numeric = Num[Array, "..."]
 
 #: The `limits` of a solution from `reach`.
 CHANCES = 0.0, 1.0
@@ -130,10 +127,10 @@ class Solution(Record):
 
 
 #: Action indices, probabilities or a solution.
-PolicyLike: TypeAlias = Numbers | Solution
+type PolicyLike = Numbers | Solution
 
 
-def first_step(mdp: MDP, array: ArrayT) -> ArrayT:
+def first_step[ArrayT: (Array, np.ndarray)](mdp: MDP, array: ArrayT) -> ArrayT:
     """Values or a policy, without the time axis that a finite horizon gives them."""
     return array[0] if array.ndim > len(mdp.shape) else array
 

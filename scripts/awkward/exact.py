@@ -14,7 +14,7 @@ from scripts.awkward.models import Model
 NEARLY_ONE = 1 - Fraction(1, 2**200)
 UNBOUNDED = 10**30
 
-Vector = list[Fraction]
+type Vector = list[Fraction]
 
 
 def solve_linear(rows: list[Vector]) -> Vector:

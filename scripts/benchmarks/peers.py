@@ -15,7 +15,7 @@ from scipy import sparse, special
 
 from scripts.benchmarks.timing import TOLERANCE, has_peer
 
-Peers = dict[str, Callable[[], Any]]
+type Peers = dict[str, Callable[[], Any]]
 
 
 def quantecon_solve(model: Any, steps: int | None) -> np.ndarray:
@@ -106,7 +106,7 @@ def on_every_core() -> Iterator[Callable[..., np.ndarray]]:
 
         def run(function: Any, make: Any, count: int) -> np.ndarray:
             edges = np.linspace(0, count, cores + 1).astype(int)
-            shares = map(slice, edges[:-1], edges[1:])
+            shares = map(slice, edges[:-1], edges[1:], strict=True)
             return np.concatenate(list(pool.map(functools.partial(_each, function, make), shares)))
 
         yield run
