@@ -48,8 +48,6 @@ def sweep(
     shard: Annotated[str | None, Option(metavar="I/N", help="Do share I of N, from 0.")] = None,
 ) -> None:
     """Solve a model for many parameter values, and write a row for each."""
-    # These load pandas and xarray, which are slow to load, and which most commands do not need.
-
     axes, share = read_ranges(grid or [], question.build), read_shard(shard)
     if not grid and scenarios is None:
         raise ValueError("give --grid NAME=VALUES or --scenarios FILE")

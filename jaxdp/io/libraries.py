@@ -19,7 +19,7 @@ type Matrix = np.ndarray | sparray
 type Matrices = np.ndarray | Sequence[Matrix]
 
 
-def from_quantecon(ddp: DiscreteDP) -> MDP:
+def from_quantecon(ddp: "DiscreteDP") -> MDP:
     """Build a model from QuantEcon's `DiscreteDP`.
 
     Args:
@@ -40,7 +40,7 @@ def from_quantecon(ddp: DiscreteDP) -> MDP:
     return from_pairs(*pairs, ddp.R, ddp.Q, ddp.beta, states=states, actions=actions)
 
 
-def _labels(ddp: DiscreteDP, name: str, most_axes: int) -> Labels | None:
+def _labels(ddp: "DiscreteDP", name: str, most_axes: int) -> Labels | None:
     """Real numbers with at most so many axes stay numbers; other values become text."""
     if getattr(ddp, name, None) is None:
         return None

@@ -24,7 +24,7 @@ def _action_columns(mdp: MDP) -> list[str]:
     return ["action"] if len(shape) == 1 else [f"action_{i + 1}" for i in range(shape[1])]
 
 
-def write_policy(path: Path | str, mdp: MDP, solution: Solution, *, costs: bool = False) -> None:
+def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: bool = False) -> None:
     """Save a solution as a table with a row for each state.
 
     The columns are `step` if the horizon is finite, each state axis, `action` and `value`.

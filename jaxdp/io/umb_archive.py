@@ -26,6 +26,8 @@ _COMPRESSIONS: dict[bytes, Callable[..., BufferedIOBase]] = {
 _ALLOWANCE = 2**24
 #: What comes before the index may unpack to so many times the size of the file.
 _RATIO_BEFORE_INDEX = 500
+#: No header is this long. `tarfile` reads a longer one in pieces of this size.
+_HEADER = 2**20
 _CHUNK = 2**16
 
 
@@ -43,8 +45,8 @@ class _Limited:
             )
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _ALLOWANCE:
-            raise ValueError(f"it is too large: a header of the archive has {size:,} bytes")
+        if not 0 <= size < _HEADER:
+            raise ValueError(f"it is too large: a header of the archive has {size:,} bytes or more")
         self.check(self.tell() + size)
         return self.stream.read(size)
 

@@ -51,7 +51,7 @@ class _Choices(NamedTuple):
     #: Where each state's choices begin.
     firsts: Int[np.ndarray, " states+1"]
     #: `[choices, states]`.
-    matrix: csr_array
+    matrix: "csr_array"
     #: Each choice's action; `A` for the one that a terminal state has.
     actions: Int[np.ndarray, " choices"]
     rewards: dict[str, Float[np.ndarray, " choices"]]

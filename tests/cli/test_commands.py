@@ -171,6 +171,8 @@ def test_an_input_is_never_overwritten(folder):
     )
 
 
+# Python warns so of any traceback through a script that `runpy` ran.
+@pytest.mark.filterwarnings("ignore:Module globals is missing a __spec__.loader")
 def test_running_out_of_memory_gets_one_line(folder):
     (folder / "model.py").write_text(
         "import jax.numpy as jnp\ndef huge():\n    jnp.zeros(2**55).block_until_ready()\n"
