@@ -31,7 +31,7 @@ class Annotation(NamedTuple):
     """A label or a reward structure."""
 
     identifier: str
-    type: SizedType
+    type: "SizedType"
     #: The member for each of "states", "choices" and "branches" that it applies to.
     members: dict[str, str]
 
@@ -43,7 +43,7 @@ class Index(NamedTuple):
     counts: dict[str, int]
     initial_states: int
     #: None if every choice is sure.
-    probability_type: SizedType | None
+    probability_type: "SizedType | None"
     labels: dict[str, Annotation]
     rewards: dict[str, Annotation]
     #: Whether `write_umb` wrote the file.

@@ -170,7 +170,7 @@ def walls_of(mdp: MDP) -> Bool[np.ndarray, "rows columns"]:
     return np.asarray(mdp.terminal & ~mdp.allowed[:, 1]).reshape(mdp.shape)
 
 
-def arrows(mdp: MDP, policy: Numbers | Solution) -> str:
+def arrows(mdp: MDP, policy: "Numbers | Solution") -> str:
     """Draw a gridworld's policy as text.
 
     Args:
