@@ -69,15 +69,15 @@ def example(form: str = "dense", large: bool = False) -> Any:
     """A model in one of `FORMS`, or a "grid" at discount 1."""
     import jaxdp
 
-    states = 7000 if large else 70
+    states = 11_000 if large else 45
     if form == "dense":
-        return jaxdp.MDP(*random_dense(400 if large else 17, 6), 0.97)
+        return jaxdp.MDP(*random_dense(530 if large else 23, 7), 0.97)
     if form == "factored":
-        return jaxdp.problems.car_rental(64 if large else 9, 4, (5, 2), (3, 4), discount=0.97)
+        return jaxdp.problems.car_rental(53 if large else 12, 4, (5, 2), (3, 4), discount=0.97)
     if form in ("table", "recomputed"):
         return plain_perishable(3 if large else 2, store=form == "table")
     if form == "grid":
-        return slippery_grid(80 if large else 8, 1)
+        return slippery_grid(110 if large else 11, 1)
     successors, chances, rewards = random_sparse(states, 3, 7)
     if form == "scipy":
         return jaxdp.MDP(jaxdp.Sparse.from_scipy(uneven_matrix(states, 3), 3), rewards, 0.97)
