@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from jaxdp import _startup
+from jaxdp.analysis.distribution import distribution
 from jaxdp.analysis.fitting import Fit, fit
 from jaxdp.analysis.simulation import Trajectory, simulate
 from jaxdp.analysis.stationary import long_run, stationary
@@ -15,10 +16,13 @@ from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
 from jaxdp.methods.value_iteration import ValueIteration
 from jaxdp.model import MDP, Factored, Form, SolveError, Sparse, Status, static
+from jaxdp.model.periodic import periodic
 from jaxdp.solver.actions import action_probabilities, optimal_actions, q_values
+from jaxdp.solver.evaluation import evaluate
 from jaxdp.solver.history import History, history
+from jaxdp.solver.horizon import solve_finite
 from jaxdp.solver.solution import Solution
-from jaxdp.solver.solve import evaluate, reach, solve, solve_average, solve_finite
+from jaxdp.solver.solve import reach, solve, solve_average
 
 __all__ = [
     "MDP",
@@ -37,12 +41,14 @@ __all__ = [
     "Trajectory",
     "ValueIteration",
     "action_probabilities",
+    "distribution",
     "enable_cache",
     "evaluate",
     "fit",
     "history",
     "long_run",
     "optimal_actions",
+    "periodic",
     "q_values",
     "reach",
     "simulate",

@@ -60,6 +60,8 @@ def long_run(
 ) -> dict[str, Scalar]:
     """What a policy earns a step in the long run: the reward, and each of the model's metrics.
 
+    If steps have durations, the figures are for one unit of time.
+
     Args:
         mdp: One model; its discount is ignored.
         policy: Action indices, probabilities or a `Solution`.
@@ -123,13 +125,14 @@ def _analyse(
     mdp: MDP, policy: AnyArray, start: Start | None, tol: Number | None, averages: bool
 ) -> tuple[_Figures, Integer, Scalar]:
     chain, choice = mdp.follow(policy)
+    durations, chain = chain.durations, chain._per_unit_of_time()[0]
     if jax.eval_shape(_ending, chain.pairs) is not None:
         raise ValueError("a model with `ends` has no long run; use its values, or leave `ends` out")
     fault, first = arguments.fault_of(chain, tol), None
     if start is not None:
         first, valid = start.distribution(chain)
         fault = jnp.maximum(fault, flag(~valid, Status.INVALID_ARGUMENT))
-    amounts = _amounts(mdp, chain, choice) if averages else {}
+    amounts = _amounts(mdp, chain, choice, durations) if averages else {}
     found = one_by_one(
         chain.pairs.tuning, _find, chain.pairs, chain.facts.terms, amounts, first, tol, fault
     )
@@ -160,11 +163,12 @@ def _earned(chain: MDP) -> dict[str, Values]:
     }
 
 
-def _amounts(mdp: MDP, chain: MDP, choice: Choice) -> dict[str, Amount]:
+def _amounts(mdp: MDP, chain: MDP, choice: Choice, durations: AnyArray | None) -> dict[str, Amount]:
     earned, cancelled = _earned(chain), chain.facts.cancelled
     magnitudes = {"reward": jnp.abs(earned["reward"]) + (0 if cancelled is None else cancelled)}
     for name, table in mdp.metrics.items():
         magnitude = metric_under(Partial(jnp.abs, table), choice.actions)
+        magnitude = magnitude if durations is None else magnitude / durations
         magnitudes[name] = magnitude[:, 0].astype(chain.dtype)
     return {name: Amount(x, magnitudes[name]).within(~chain.terminal) for name, x in earned.items()}
 

@@ -21,6 +21,8 @@ NEGLIGIBLE_RESIDUAL = 1000
 #: A discounted solve that is overdue has stalled within this many times the largest cycle that
 #: rounding can sustain.
 CYCLE_SLACK = 8
+#: Where some discounts are 1 or more, the most steps over which their products are added up.
+MOST_SUMMED = 200_000
 #: The average reward has no rate of convergence to compare with. It has stalled after this many
 #: backups without halving, within this many times its rounding error.
 AVERAGE_PATIENCE = 1000

@@ -59,3 +59,8 @@ def factor_room(states: int, entries: int) -> int:
     XLA clears them all before each use, so more room costs time.
     """
     return min(states * states, 2**15 + min(8 * entries, 2**26))
+
+
+#: The widest row in which a robust backup compares every entry with every other, and does not
+#: bisect.
+COMPARED_ROW = 32

@@ -158,10 +158,12 @@ def _compare_policies(mdp: MDP, today: Solution, policy: Int[Array, "..."] | Non
         values = jnp.maximum(today.values, jnp.finfo(scale.dtype).min / 4).reshape(
             -1, mdp.num_states
         )
+        model, length = mdp._per_unit_of_time() if average else (mdp, None)
+        values = values if length is None else values / length
         steps = values[-len(differs) :], policy.reshape(differs.shape).astype(jnp.int32)
-        bellman = Bellman.of(mdp._with(discount=None) if average else mdp, risk=today.risk)
+        bellman = Bellman.of(model, risk=today.risk)
         gaps = lax.map(lambda step: bellman.backup(step[0], step[1], jnp.inf).gap, steps)
-        undiscounted = bellman.greatest_discount == 1
+        undiscounted = bellman.greatest_discount >= 1
         undiscounted &= not average and len(values) == 1
     gap = jnp.where(differs, gaps, 0).max()
     return {_GAP: gap, _MAY_LOOP: differs.any() & undiscounted, _SCALE: scale}

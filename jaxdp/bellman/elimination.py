@@ -24,7 +24,7 @@ def is_worthwhile(bellman: Bellman) -> bool:
     table = bellman.pairs
     if not isinstance(table, Table) or table.shape[1] < bellman.tuning.eliminate_from:
         return False
-    plain = bellman.temperature is None and bellman.may_rest is None and bellman.is_risk_neutral
+    plain = bellman.temperature is None and bellman.may_rest is None and bellman.works_by_rows
     return plain and table.is_large
 
 

@@ -20,7 +20,7 @@ from jaxdp.backend.shapes import (
     Values,
 )
 from jaxdp.bellman import choice
-from jaxdp.bellman.risk import Expectation, Risk, table_for_risk
+from jaxdp.bellman.risk import BuiltIn, Expectation, Risk, attach
 from jaxdp.forms.careful import Careful
 from jaxdp.graph.chains import Inverse
 from jaxdp.model import MDP, Facts, Pairs, Table
@@ -97,11 +97,14 @@ class Bellman(Record):
     @staticmethod
     def of(mdp: MDP, temperature: Number | None = None, risk: Risk | None = None) -> Bellman:
         """A model with no discount is not discounted."""
+        mdp = mdp._with_one_discount()
         discount = jnp.asarray(1 if mdp.discount is None else mdp.discount, mdp.dtype)
         scale = None if temperature is None else jnp.asarray(temperature, mdp.dtype)
         bellman = Bellman(mdp.pairs, mdp.facts, discount, scale, risk or Expectation())
-        pairs = mdp.pairs if bellman.is_risk_neutral else table_for_risk(mdp.pairs)
-        return bellman._with(pairs=pairs)
+        if bellman.is_risk_neutral:
+            return bellman
+        risk, pairs, facts = attach(bellman.risk, mdp.pairs, mdp.facts, discount)
+        return bellman._with(risk=risk, pairs=pairs, facts=facts)
 
     @property
     def dtype(self) -> np.dtype:
@@ -121,7 +124,7 @@ class Bellman(Record):
 
     @property
     def greatest_discount(self) -> Scalar:
-        """A backup shrinks the distance between any two values to at most this share."""
+        """A backup multiplies the distance between any two values by at most this."""
         return self.discount
 
     def with_fault(self, status: Integer) -> Bellman:
@@ -136,6 +139,11 @@ class Bellman(Record):
         return type(self.risk) is Expectation
 
     @property
+    def works_by_rows(self) -> bool:
+        """Whether some pairs can be backed up without the others. A user's risk gets them all."""
+        return self.is_risk_neutral or isinstance(self.risk, BuiltIn)
+
+    @property
     def never_terminates(self) -> Condition:
         """Whether no episode ends. Adding a constant to the values then changes no choice."""
         if self.may_rest is not None:
@@ -144,7 +152,7 @@ class Bellman(Record):
 
     def action_values(self, table: Table, values: Values | None) -> ByAction:
         """Values of None stand for zeros, and spare the expectation."""
-        if values is None and self.is_risk_neutral:
+        if values is None and self.works_by_rows:
             return table.rewards
         if values is None:
             values = jnp.zeros(self.num_states, self.dtype)
@@ -220,6 +228,12 @@ class Bellman(Record):
         table = self.pairs._with(form=self.risk.linearise(self.pairs.form, values))
         return self._with(pairs=table, risk=Expectation())
 
+    def linear_chain(self, values: Values, backup: Backup) -> Chain:
+        """The chain of this backup of these values, with any risk made linear there."""
+        narrows = isinstance(self.risk, BuiltIn) and self.temperature is None
+        bellman = self._with(pairs=self.pairs.under(backup.policy)) if narrows else self
+        return bellman.linearised(values).chain(backup.policy, backup.log_probabilities)
+
     def carefully(self) -> Bellman:
         """The same equation with less rounding, if its rows are long and in float32."""
         careful = isinstance(self.pairs, Table) and Careful.of(self.pairs.form, self.dtype)
@@ -251,6 +265,8 @@ class Bellman(Record):
         action's reward enters, through `after`, so a huge penalty elsewhere costs nothing.
         """
         terms, least = self.facts.terms + extra_terms, jnp.finfo(self.dtype).tiny
+        if self.facts.is_faded:
+            before *= jnp.maximum(self.discount, 1)
         relative = (2 * terms + 6) * self.roundoff
         relative = jnp.where(relative < 0.5, relative / (1 - relative), jnp.inf)
         error = self.risk.rounding(relative, before) + 3 * self.roundoff * after

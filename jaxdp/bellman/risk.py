@@ -1,6 +1,7 @@
 """What an uncertain next state is worth. By default, its expected value."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,10 @@ lazy import chex
 
 from jaxdp.backend import Record
 from jaxdp.backend.arrays import norm, unit_roundoff
-from jaxdp.backend.shapes import ByState, Flag, MaskByState, Scalar, Values
-from jaxdp.forms.audit import audit
+from jaxdp.backend.shapes import ByState, Flag, MaskByState, Policy, Scalar, Values
+from jaxdp.forms.audit import audit, holds_foreign
 from jaxdp.forms.base import Form, Rows
-from jaxdp.model import Pairs, Table
+from jaxdp.model import Facts, Pairs, Status, Table, flag
 
 
 class Risk(Record, ABC):
@@ -62,6 +63,34 @@ class Risk(Record, ABC):
             A form of the same shape.
         """
         return _Derivative(self, form, values)
+
+    def _attach(self, table: Table, facts: Facts, discount: Scalar) -> Attached:
+        """The risk and the model as the backup takes them."""
+        unused = table.if_terminal(True, ~table.allowed).T
+        return self, table._with(form=_Completed(table.form, unused)), facts
+
+    def _under(self, actions: Policy) -> Risk:
+        """The risk for the chain of these actions."""
+        return self
+
+
+type Attached = tuple[Risk, Table, Facts]
+
+
+class BuiltIn(Risk):
+    """A risk that is proved to be sound, and that takes zeros to zeros.
+
+    `_attach` puts its numbers for each pair into the form. It so works on any of that form's rows,
+    such as a policy's, and a solver may skip the others.
+    """
+
+    #: What to say if a solve ends in `INVALID_RISK`.
+    _advice: ClassVar[str]
+
+    def _refusing(self, facts: Facts, valid: Flag) -> Facts:
+        return facts._with(
+            fault=jnp.where(facts.fault, facts.fault, flag(~valid, Status.INVALID_RISK))
+        )
 
 
 class Expectation(Risk):
@@ -116,19 +145,26 @@ class _Completed(Form):
         return jnp.where(self.unused, values[0], self.form.largest(values))
 
 
-def table_for_risk(pairs: Pairs) -> Table:
-    """The model's pairs as a risk other than the expectation needs them."""
-    if not isinstance(pairs, Table):
-        raise ValueError("a risk needs stored transitions; build the model with store=True")
-    if pairs.form.ending() is not None:
+def attach(risk: Risk, pairs: Pairs, facts: Facts, discount: Scalar) -> Attached:
+    """For a risk other than the expectation."""
+    if facts.is_faded:
+        raise ValueError("a risk needs one discount for all states and actions")
+    table = pairs.as_table()
+    if table.form.ending() is not None:
         raise ValueError("a risk cannot weigh `ends`; lead those transitions to a terminal state")
-    return pairs._with(form=_Completed(pairs.form, pairs.if_terminal(True, ~pairs.allowed).T))
+    return risk._attach(table, facts, discount)
 
 
 def is_sound(risk: Risk, form: Form, values: Values) -> Flag:
     """Whether, around these values, the risk is monotone, passes constants through and admits to
     a rounding that is not negative."""
     chex.assert_shape(values, form.shape[:1])
+    if isinstance(risk, BuiltIn):
+        return (
+            jnp.isfinite(risk.next_values(form, values)).all()
+            if holds_foreign(form)
+            else jnp.array(True)
+        )
     derivative, roundoff = _Derivative(risk, form, values), unit_roundoff(values.dtype)
     passed = jnp.abs(derivative.expect(jnp.ones_like(values)) - 1) <= roundoff**0.5
     admits = risk.rounding(jnp.asarray(6 * roundoff, values.dtype), norm(values)) >= 0

@@ -42,9 +42,7 @@ class FiniteHorizon(Criterion):
 
     def solve(self, bellman: Bellman, method: Method, request: Request) -> Answer:
         results, policy, bound, size = self._induct(bellman)
-        at_floor = request.status_at_floor(bound, size, bellman)
-        status = flag(bound <= request.tolerance(size), Status.CONVERGED, at_floor)
-        status = bellman.unless_faulty(flag(~jnp.isfinite(size), Status.OVERFLOW, status))
+        status = status_of_induction(bellman, request, bound, size)
         steps, culprit = jnp.int32(self.horizon), jnp.int32(-1)
         return Answer(results, results.values[0], policy, bound, status, steps, culprit)
 
@@ -53,9 +51,7 @@ class FiniteHorizon(Criterion):
 
     def _induct(self, bellman: Bellman) -> tuple[Results, Policy, Scalar, Scalar]:
         """The results and each step's policy, the error bound, and the values' norm."""
-        final = self.final_values
-        if bellman.pairs.terminal is not None:
-            final = jnp.where(bellman.pairs.terminal, bellman.backup(None).values, final)
+        final = ending_with(bellman, self.final_values)
 
         def step(later: _Stage, time: Integer) -> tuple[_Stage, _Decision]:
             if later.leaders is None:
@@ -64,8 +60,7 @@ class FiniteHorizon(Criterion):
                 leaders = later.leaders.moved_to(bellman, later.values)
                 leaders = leaders.caught_up(bellman, needed=leaders.skips(bellman))
                 backup, leaders = leaders.backup(bellman, later.size)
-            size = norm(lax.stop_gradient(backup.values))
-            error = bellman.greatest_discount * later.error + bellman.rounding(later.size, size)
+            size, error = carried_back(bellman, later.size, later.error, backup.values)
             table = lax.dynamic_update_index_in_dim(later.table, backup.values, time, 0)
             now = _Stage(table, backup.values, size, error, leaders)
             return now, (backup.policy, backup.log_probabilities, size, error)
@@ -81,3 +76,24 @@ class FiniteHorizon(Criterion):
         # The sum of the errors is itself rounded at every step.
         bound = jnp.append(errors, last.error).max() * (1 + 4 * bellman.roundoff) ** self.horizon
         return Results(first.table, logs), policy, bound, jnp.append(sizes, size).max()
+
+
+def ending_with(bellman: Bellman, final: Values) -> Values:
+    """The final values, apart from the terminal states, which keep their own."""
+    if (terminal := bellman.pairs.terminal) is None:
+        return final
+    return jnp.where(terminal, bellman.backup(None).values, final)
+
+
+def carried_back(
+    bellman: Bellman, size: Scalar, error: Scalar, backed_up: Values
+) -> tuple[Scalar, Scalar]:
+    """The norm of a backup and a bound on its error, from those of the values that it read."""
+    new_size = norm(lax.stop_gradient(backed_up))
+    return new_size, bellman.greatest_discount * error + bellman.rounding(size, new_size)
+
+
+def status_of_induction(bellman: Bellman, request: Request, bound: Scalar, size: Scalar) -> Integer:
+    at_floor = request.status_at_floor(bound, size, bellman)
+    status = flag(bound <= request.tolerance(size), Status.CONVERGED, at_floor)
+    return bellman.unless_faulty(flag(~jnp.isfinite(size), Status.OVERFLOW, status))

@@ -137,7 +137,7 @@ def _worth(bellman: Bellman, table: Table, values: Values, side: int) -> ByActio
     # A pair that pays nothing cannot pass its successors, whatever the rounding.
     furthest = table.largest(side * values)
     furthest = jnp.where(discount < 1, furthest.clip(min=0), furthest)
-    free = (table.rewards == 0) & (cancelled == 0)
+    free = (table.rewards == 0) & (cancelled == 0) & (discount <= 1)
     return jnp.where(free & (furthest < side * found), side * furthest, found)
 
 

@@ -24,8 +24,11 @@ def is_foreign(form: Form) -> bool:
 
 def holds_foreign(form: Form) -> bool:
     """Whether it is foreign, or wraps a form that is."""
-    inner = getattr(form, "form", None)
-    return is_foreign(form) or (isinstance(inner, Form) and holds_foreign(inner))
+
+    def is_found(node: object) -> bool:
+        return isinstance(node, Form) and is_foreign(node)
+
+    return any(map(is_found, jax.tree.leaves(form, is_leaf=is_found)))
 
 
 def check_signature(form: Form, dtype: np.dtype) -> None:

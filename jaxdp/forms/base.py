@@ -52,6 +52,15 @@ class Entries(NamedTuple):
             tail = tail._replace(probabilities=chances)
         return self._replace(probabilities=self.probabilities * scale[..., None], tail=tail)
 
+    def with_loops(self, chances: ByState) -> Entries:
+        """With one more entry in each row of successors, which leads back to its own state."""
+        own = lax.broadcasted_iota(jnp.int32, (*chances.shape, 1), 0)
+        return self._replace(
+            successors=jnp.concatenate([self.successors, own], 2),  # type: ignore[list-item]
+            probabilities=jnp.concatenate([self.probabilities, chances[..., None]], 2),
+            ends=None if self.ends is None else jnp.pad(self.ends, [(0, 0), (0, 0), (0, 1)]),
+        )
+
 
 class Form(Record, abc.ABC):
     """How the transition probabilities of `S` states and `A` actions are held.
@@ -329,6 +338,14 @@ class Form(Record, abc.ABC):
     def _entries(self) -> Entries | None:
         """The transitions, if they are stored and the package's own `expect` reads them."""
         return None
+
+    def _expect_distinct(self, values: Values) -> Float[Array, "*rows"]:
+        """`expect`, but only once for pairs that are known to share their transitions."""
+        return self.expect(values)
+
+    def _for_each_pair(self, distinct: Float[Array, "*rows"]) -> ByState:
+        """From a number for each result of `_expect_distinct`."""
+        return distinct
 
     def _is_clean(self, count: int) -> Bool[Array, ""]:
         """Whether every row, used or not, is known to be safe to compute with once it is scaled."""

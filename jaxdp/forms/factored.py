@@ -110,7 +110,7 @@ class Factored(Form):
             grid = move(factor, grid, axis)
         return grid.reshape(-1)
 
-    def _afterstate_values(self, values: Values) -> Grid:
+    def _expect_distinct(self, values: Values) -> Grid:
         def move(factor: Stored, grid: Grid, axis: int) -> Grid:
             if self.aligned is not None and axis == grid.ndim - 1:
                 return jnp.dot(grid, self.aligned, precision=HIGHEST)
@@ -118,11 +118,14 @@ class Factored(Form):
 
         return self._each_axis(move, values)
 
+    def _for_each_pair(self, distinct: Grid) -> ByState:
+        return take(distinct, self.targets).T
+
     def expect(self, values: Values) -> ByState:
-        return take(self._afterstate_values(values), self.targets).T
+        return self._for_each_pair(self._expect_distinct(values))
 
     def expect_at(self, values: Values, state: Integer) -> AtState:
-        return take(self._afterstate_values(values), self.targets[:, state])
+        return take(self._expect_distinct(values), self.targets[:, state])
 
     def largest(self, values: Values) -> ByState:
         grid = self._each_axis(lambda f, grid, axis: along(f.largest, grid, axis), values)

@@ -101,6 +101,8 @@ def write_umb(path: Path | str, mdp: MDP, labels: Mapping[str, Numbers] | None =
             member = tarfile.TarInfo(name)
             member.size = len(contents)
             archive.addfile(member, io.BytesIO(contents))
+    if mdp.durations is not None:
+        logging.getLogger("jaxdp").info("%s: the durations are left out", path)
     if mdp.discount is not None and np.any(mdp.discount != 1):
         logging.getLogger("jaxdp").info("%s: the discount is left out, since UMB has none", path)
 

@@ -88,5 +88,7 @@ class Eliminating(Centred):
         return backup, leaders.caught_up(self.equation)
 
     def chain(self, last: Iterate) -> Chain:
-        chain = self.equation._with(pairs=last.carried.chain).chain(last.policy)
+        chain = self.equation._with(pairs=last.carried.chain).linear_chain(
+            last.previous, last.backup
+        )
         return self._rule.regularised(chain, last.progress)

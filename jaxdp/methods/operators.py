@@ -122,8 +122,7 @@ class Operators:
         return self.equation.backup(values, last.policy, margin), last.carried
 
     def chain(self, last: Iterate) -> Chain:
-        linearised = self.equation.linearised(last.previous)
-        return linearised.chain(last.policy, last.backup.log_probabilities)
+        return self.equation.linear_chain(last.previous, last.backup)
 
     def correction_equation(
         self, last: Iterate, chain: Chain | None = None

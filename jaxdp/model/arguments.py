@@ -106,14 +106,9 @@ def as_metrics(metrics: Metrics | None, space: Space, actions: int) -> dict[str,
     return snapshot(lazy)
 
 
-def as_discount(given: Numbers | None, dtype: np.dtype) -> AnyArray | None:
+def as_discount(discount: AnyArray, dtype: np.dtype) -> AnyArray:
     """A scalar of the model's type. A concrete one stays concrete, so that `solve` can leave
     the code for discount 1 out of its program."""
-    if given is None:
-        return None
-    discount = as_array(given, "discount")
-    if discount.ndim:
-        raise ValueError(f"discount must be a scalar, not {discount.shape}; use vmap or sweep")
     if is_traced(discount):
         return discount.astype(dtype)
     if not 0 <= float(discount) <= 1:

@@ -10,13 +10,25 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Int
 
 from jaxdp.backend import Record, Tuning, bounded_jit, check_table, static
-from jaxdp.backend.arrays import working_dtype
+from jaxdp.backend.arrays import pick, working_dtype
 from jaxdp.backend.convert import as_array, is_traced
-from jaxdp.backend.shapes import AnyArray, ByState, Flag, MaskByState, Numbers, StateMask, Values
+from jaxdp.backend.shapes import (
+    AnyArray,
+    ByState,
+    Flag,
+    MaskByState,
+    Number,
+    Numbers,
+    Scalar,
+    StateMask,
+    Values,
+)
 from jaxdp.forms.base import Form
 from jaxdp.forms.dense import Dense
-from jaxdp.model import arguments, function, precision, validation
+from jaxdp.forms.sparse import Sparse
+from jaxdp.model import arguments, function, precision, timing, validation
 from jaxdp.model import policy as policies
+from jaxdp.model import rates as continuous
 from jaxdp.model.labels import Labels, LabelsLike, Space, SpaceLike
 from jaxdp.model.outline import Outline
 from jaxdp.model.pairs import Goal, Pairs, Table
@@ -36,7 +48,8 @@ class MDP(Record):
             are normalised.
         rewards: `[S]`, `[S, A]`, or one for each successor: `[S, A, K]` for a `Sparse` made from
             such arrays, and otherwise `[S, A, S]`. They are maximised, and -inf forbids an action.
-        discount: A number from 0 to 1. `solve_average` needs none.
+        discount: A number from 0 to 1; or `[S]` or `[S, A]`, for what follows each state or pair.
+            Some of those may exceed 1. `solve_average` needs none.
         allowed: A mask `[S, A]`. A forbidden action's row and reward may hold anything.
         terminal: A mask `[S]` of the states in which an episode ends. Their rows are ignored.
         terminal_values: What the terminal states are worth: a number, or `[S]`.
@@ -47,9 +60,12 @@ class MDP(Record):
             `jax.tree_util.Partial` that returns such an array when it is needed.
         continuing: A promise that a traced discount is below 1, which keeps the code for
             discount 1 out of compiled programs.
+        durations: How long each step lasts: a number, `[S]` or `[S, A]`. The discount, the gain
+            and `long_run` are then for one unit of time. A reward is paid as its step begins.
 
     Attributes:
-        discount: A scalar array, or None.
+        discount: Each step's, so to the power of its duration: a scalar, `[S]`, `[S, A]` or None.
+        durations: A scalar, `[S, A]` or None.
 
     Raises:
         ValueError: If an argument has the wrong shape, the model would not fit the memory, or its
@@ -67,6 +83,7 @@ class MDP(Record):
     pairs: Pairs
     facts: Facts
     discount: Any
+    durations: Any
     space: Space
     action_labels: Labels
     lazy_metrics: dict[str, Partial]
@@ -85,6 +102,7 @@ class MDP(Record):
         actions: LabelsLike | None = None,
         metrics: arguments.Metrics | None = None,
         continuing: bool = False,
+        durations: Numbers | None = None,
     ) -> None:
         precision.check_backend()
         form, dtype = arguments.as_form(transitions), working_dtype()
@@ -114,17 +132,28 @@ class MDP(Record):
         vars(self).update(pairs=table, facts=facts, space=space, action_labels=labels)
         if tuning.sequential and is_traced(table):
             vars(self)["_known_outline"] = Outline.of(form, raw.terminal)
-        self._set_options(discount, metrics, continuing)
+        self._set_options(discount, durations, metrics, continuing)
 
     def _set_options(
-        self, discount: Numbers | None, metrics: arguments.Metrics | None, continuing: bool
+        self,
+        discount: Numbers | None,
+        durations: Numbers | None,
+        metrics: arguments.Metrics | None,
+        continuing: bool,
     ) -> None:
         """The last step of both constructors."""
+        lasting, facts = self._clock().durations(durations)
+        factors, facts = self._clock()._replace(facts=facts).discount(discount, lasting)
         vars(self).update(
+            facts=facts,
+            discount=factors,
+            durations=lasting,
             lazy_metrics=arguments.as_metrics(metrics, self.space, self.num_actions),
-            discount=arguments.as_discount(discount, self.dtype),
             continuing=continuing,
         )
+
+    def _clock(self) -> timing.Clock:
+        return timing.Clock(self.pairs, self.facts, self.space, self.action_labels)
 
     @staticmethod
     def from_function(
@@ -140,6 +169,7 @@ class MDP(Record):
         metrics: arguments.Metrics | None = None,
         continuing: bool = False,
         store: bool | None = None,
+        durations: Numbers | None = None,
     ) -> MDP:
         """A model from a function that says what happens, given a random event.
 
@@ -154,7 +184,7 @@ class MDP(Record):
             actions: A count, labels `[A]` or `[A, k]`, or a dict of axes whose every combination
                 is meant.
             events: The same, for the `K` events.
-            discount: A number from 0 to 1. `solve_average` needs none.
+            discount: As for `MDP`.
             allowed: `allowed(state, action)` says whether the action may be taken there.
             terminal: `terminal(state)` says whether an episode ends there.
             terminal_values: What the terminal states are worth: a number, an array of the state
@@ -163,6 +193,7 @@ class MDP(Record):
             continuing: As for `MDP`.
             store: Whether to keep a table of `S * A * K` entries, or to compute it again in
                 blocks at every backup. By default it is kept if it fits.
+            durations: As for `MDP`.
 
         Returns:
             The model.
@@ -183,8 +214,70 @@ class MDP(Record):
             step, allowed, terminal, terminal_values, states, actions, events, store
         )
         mdp = object.__new__(MDP)._with(pairs=pairs, facts=facts, space=space, action_labels=labels)
-        mdp._set_options(discount, metrics, continuing)
+        mdp._set_options(discount, durations, metrics, continuing)
         return mdp
+
+    @staticmethod
+    def from_rates(
+        rates: Numbers | Sparse,
+        reward_rates: Numbers,
+        discount_rate: Number | None = None,
+        **options: Any,
+    ) -> MDP:
+        """A model in continuous time, from the rates at which each action changes the state.
+
+        Its values, gain and long-run figures are those of continuous time. Its steps are the
+        ticks of a random clock that is faster than any pair, so many of them change nothing.
+
+        Args:
+            rates: An array `[S, A, S]`, or a `Sparse` with rates for probabilities. A state's
+                rate to itself is ignored, so a generator matrix will do.
+            reward_rates: The reward for each unit of time, `[S]` or `[S, A]`. For a reward at a
+                jump, add it times that jump's rate.
+            discount_rate: A reward at time `t` is worth `exp(-discount_rate * t)` of itself.
+                `solve_average` needs none.
+            **options: Any of `allowed`, `terminal`, `terminal_values`, `states`, `actions`,
+                `metrics` and `continuing`, as `MDP` takes them. Metrics are rates too.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: If a rate is negative, or as `MDP`.
+
+        Example:
+            >>> rates = [[[0, 1.0]], [[3.0, 0]]]  # a machine breaks at rate 1 and is mended at 3
+            >>> mdp = jaxdp.MDP.from_rates(rates, [8.0, 0.0])
+            >>> print(f"{jaxdp.solve_average(mdp).gain:.4f}")
+            6.0000
+        """
+        if given := options.keys() & {"discount", "durations"}:
+            raise ValueError(f"from_rates takes a discount_rate, and no {given.pop()}")
+        form, rate = continuous.as_rates(rates), continuous.as_discount_rate(discount_rate)
+        space = Space.of(options.get("states") or form.shape[0])
+        allowed = arguments.as_mask(options.get("allowed"), "allowed", space, form.shape[1])
+        terminal = arguments.as_mask(options.get("terminal"), "terminal", space)
+        ticks = continuous.ticks_of(form, reward_rates, rate, allowed, terminal)
+        try:
+            mdp = MDP(ticks.form, ticks.rewards, **options)
+        except ValueError as error:
+            raise ValueError(str(error).replace("a probability is", "a rate is")) from None
+
+        discount, continuing = ticks.discount, mdp.continuing
+        if not is_traced(rate):
+            discount, continuing = (discount, True) if rate else (np.ones((), mdp.dtype), False)
+            if rate and not is_traced(discount) and discount == 1:
+                raise ValueError(f"beside these rates, {rate} rounds to no discount in {mdp.dtype}")
+        return mdp._with(
+            facts=continuous.facts_of_ticks(mdp.facts),
+            discount=None if discount_rate is None else discount,
+            durations=ticks.length,
+            lazy_metrics={
+                name: Partial(continuous.for_a_tick, metric, ticks.length)
+                for name, metric in mdp.lazy_metrics.items()
+            },
+            continuing=continuing,
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -254,7 +347,32 @@ class MDP(Record):
         return {name: metric() for name, metric in self.lazy_metrics.items()}
 
     def __repr__(self) -> str:
-        return f"MDP(states={self.shape}, actions={self.num_actions}, discount={self.discount})"
+        discount = "varying" if self._discount_varies else self.discount
+        return f"MDP(states={self.shape}, actions={self.num_actions}, discount={discount})"
+
+    @property
+    def _discount_varies(self) -> bool:
+        return np.shape(self.discount) in ((self.num_states,), (self.num_states, self.num_actions))
+
+    def _with_one_discount(self) -> MDP:
+        """A model with the same values, whose discount is a scalar."""
+        if not self._discount_varies:
+            return self
+        pairs, facts, discount = timing.with_one_discount(self.pairs, self.facts, self.discount)
+        return self._with(pairs=pairs, facts=facts, discount=discount)
+
+    def _per_unit_of_time(self) -> tuple[MDP, Scalar | None]:
+        """A model with the same long run, no discount and no durations; and, if this one has
+        durations, what its relative values are multiplied by to be this one's."""
+        if self.durations is None:
+            return self._with(discount=None), None
+        pairs, facts, length = timing.per_unit_of_time(self.pairs, self.facts, self.durations)
+        metrics = {
+            name: Partial(timing.rate_of, metric, self.durations)
+            for name, metric in self.lazy_metrics.items()
+        }
+        even = self._with(pairs=pairs, facts=facts, lazy_metrics=metrics)
+        return even._with(discount=None, durations=None), length
 
     def for_solving(self) -> MDP:
         """The model as the solvers take it.
@@ -275,7 +393,9 @@ class MDP(Record):
         Raises:
             ValueError: If it is several, stacked along a leading axis as `vmap` returns them.
         """
-        batch = np.shape(self.facts.fault) or np.shape(self.discount)
+        batch = np.shape(self.facts.fault) or (
+            () if self._discount_varies else np.shape(self.discount)
+        )
         if batch:
             raise ValueError(f"this is a stack of {batch} models; map over it with jax.vmap")
 
@@ -326,8 +446,15 @@ class MDP(Record):
         if "metrics" in changes:
             metrics = arguments.as_metrics(changes["metrics"], space, len(labels))
             mdp = mdp._with(lazy_metrics=metrics)
-        discount = changes.get("discount", self.discount)
-        return mdp._with(discount=arguments.as_discount(discount, mdp.dtype))
+        if "discount" not in changes:
+            discount, durations = jax.tree.map(
+                lambda array: array.astype(mdp.dtype), (self.discount, self.durations)
+            )
+            return mdp._with(discount=discount, durations=durations)
+        if self.facts.is_uniformised and changes["discount"] is not None:
+            raise ValueError("this model is in continuous time; give from_rates a discount_rate")
+        discount, facts = mdp._clock().discount(changes["discount"], self.durations)
+        return mdp._with(discount=discount, facts=facts)
 
     def _with_rewards(self, rewards: Numbers) -> MDP:
         new = MDP(
@@ -342,7 +469,13 @@ class MDP(Record):
         # Normalising the rows again has rounded them again.
         terms = jnp.maximum(new.facts.terms, self.facts.terms) + 1
         fault = jnp.maximum(new.facts.fault, self.facts.fault)
-        facts = new.facts._with(fault=fault, terms=terms, rescalings=self.facts.rescalings + 1)
+        facts = self.facts._with(
+            fault=fault,
+            terms=terms,
+            rescalings=self.facts.rescalings + 1,
+            cancelled=new.facts.cancelled,
+            episodic=new.facts.episodic,
+        )
         return self._with(pairs=new.pairs, facts=facts)._outlined_as(self)
 
     def _with_goal(self, goal: Goal) -> MDP:
@@ -416,7 +549,8 @@ class MDP(Record):
                 a further axis of `A`; or a `Solution`.
 
         Returns:
-            A model with one action in each state.
+            A model with one action in each state. If the policy is random and the discount
+            depends on the action, it has the right values, but no long run.
 
         Raises:
             ValueError: If the policy has another shape, takes an unknown or forbidden action, or
@@ -440,11 +574,16 @@ class MDP(Record):
         """
         self.check_single()
         given = policies.policy_array(policy, self.space, self.num_actions)
-        chain, choice, invalid = _under(self._with(discount=None), given)
+        is_random, by_pair = given.ndim > len(self.shape), np.ndim(self.discount) == 2
+        mdp = self._with_one_discount() if is_random and by_pair else self
+        chain, choice, invalid = _under(mdp._with(discount=None), given)
         if not is_traced(invalid) and invalid:
             message = policies.explain(choice.invalid, given, self.space, self.action_labels)
             raise ValueError(message)
-        return chain._with(discount=self.discount)._outlined_as(self), choice
+        discount = mdp.discount
+        if by_pair and not is_random:
+            discount = pick(discount.T, choice.actions)
+        return chain._with(discount=discount)._outlined_as(self), choice
 
 
 def _check_labels(shape: tuple[int, int], space: Space, labels: Labels) -> None:
@@ -483,6 +622,7 @@ def _under(mdp: MDP, policy: AnyArray) -> tuple[MDP, policies.Choice, Flag]:
     chain = mdp._with(
         pairs=mdp.pairs.under(choice.actions),
         facts=policies.facts_under(mdp.pairs, mdp.facts, choice),
+        durations=timing.durations_under(mdp.durations, choice.actions),
         action_labels=Labels(None, range(1)),
         lazy_metrics={
             name: Partial(policies.metric_under, metric, choice.actions)

@@ -18,6 +18,7 @@ from jaxdp.backend.arrays import pick, take
 from jaxdp.backend.batching import when
 from jaxdp.backend.shapes import (
     ByAction,
+    ByState,
     Flag,
     Integer,
     MaskByAction,
@@ -27,7 +28,7 @@ from jaxdp.backend.shapes import (
     Values,
 )
 from jaxdp.forms.base import AtState, Form
-from jaxdp.forms.payments import Payments, Transition
+from jaxdp.forms.payments import Outcome, Payments, Transition
 from jaxdp.forms.rows import is_large
 from jaxdp.forms.wrappers import Mixture
 
@@ -103,6 +104,11 @@ class Pairs(Record, abc.ABC):
     def shunning(self, doom: Doom) -> Pairs:
         """With every pair forbidden that may lead from another state to a doomed one."""
 
+    def as_table(self) -> Table:
+        """With the rewards stored. Transitions that were computed anew still are."""
+        rewards = self.map(lambda table: table.rewards)
+        return Table(self.terminal, None, self.tuning, rewards, _Unstored(self))
+
     def follow(self, values: Values) -> Values:
         """A chain's expected next values."""
         return self.map(lambda table: table.expect(values)[0])
@@ -134,6 +140,9 @@ class Table(Pairs):
     @property
     def allowed(self) -> MaskByAction:
         return self.rewards > -jnp.inf
+
+    def as_table(self) -> Table:
+        return self
 
     def if_terminal(self, value: ArrayLike, otherwise: StatesLast) -> StatesLast:
         """`value` in the terminal states."""
@@ -209,3 +218,32 @@ class Table(Pairs):
         mixed = (weights * jnp.where(self.allowed, self.rewards, 0)).sum(0, keepdims=True)
         rewards = self.if_terminal(self.rewards.max(0, keepdims=True), mixed)
         return self._with(rewards=rewards, form=Mixture(self.form, weights))
+
+
+class _Unstored(Form):
+    """The transitions of pairs that are not stored."""
+
+    pairs: Pairs
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pairs.shape
+
+    def expect(self, values: Values) -> ByState:
+        return self.pairs.map(lambda table: table.expect(values)).T
+
+    def expect_at(self, values: Values, state: Integer) -> AtState:
+        return self.pairs.at(values, state)[1]
+
+    def largest(self, values: Values) -> ByState:
+        return self.pairs.map(lambda table: table.form.largest(values).T).T
+
+    def arrivals(self, count: int) -> Number | Values:
+        return self.pairs.arrivals()
+
+    def restrict(self, policy: Policy) -> Form:
+        return self.pairs.under(policy).as_table().form
+
+    def outcome(self, key: PRNGKeyArray, state: Integer, action: Integer) -> Outcome:
+        successor, ends, _ = self.pairs.sample(key, state, action)
+        return Outcome(successor, ends, action, successor)

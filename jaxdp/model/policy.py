@@ -32,6 +32,13 @@ class Choice(NamedTuple):
             return self.actions
         return self.actions.argmax(0).astype(jnp.int32)
 
+    @property
+    def log_probabilities(self) -> ByAction | None:
+        if self.actions.ndim == 1:
+            return None
+        possible = self.actions > 0
+        return jnp.where(possible, jnp.log(jnp.where(possible, self.actions, 1)), -jnp.inf)
+
 
 def policy_array(policy: Any, space: Space, num_actions: int) -> AnyArray:
     """The indices or probabilities of a policy, which may be a `Solution`."""

@@ -29,6 +29,7 @@ class Status(enum.IntEnum):
         SEVERAL_CLASSES: A policy's long run depends on the first state.
         ILL_CONDITIONED: A chain mixes too slowly for the tolerance to be proved.
         NAN_MEASURE: A sweep's `measure` returned NaN.
+        INFEASIBLE: No policy keeps within the limits.
         NO_ACTION: A state that is not terminal has no allowed action.
         INVALID_REWARD: A reward is NaN or +inf, or a terminal value is not finite.
         INVALID_ROW_SUM: An allowed action's probabilities do not sum to 1.
@@ -36,7 +37,7 @@ class Status(enum.IntEnum):
         INVALID_SUCCESSOR: A successor is outside the state space.
         INVALID_POLICY: A policy is not one of this model's.
         INVALID_ARGUMENT: A solver's argument is out of range.
-        INVALID_DISCOUNT: The discount is out of range.
+        INVALID_DISCOUNT: The discount is out of range, or varies and compounds to 1 or more.
         INVALID_PARAMETER: A condition given to `MDP.require` fails.
         INVALID_FORM: A form's `expect` is not linear, or not in full precision.
         INVALID_RISK: A risk breaks one of the conditions in `Risk`, or is not finite.
@@ -57,6 +58,7 @@ class Status(enum.IntEnum):
     SEVERAL_CLASSES = 7
     ILL_CONDITIONED = 8
     NAN_MEASURE = 9
+    INFEASIBLE = 10
     # A model with several faults reports the highest code, which is the likeliest root cause.
     NO_ACTION = 20
     INVALID_REWARD = 21
@@ -101,6 +103,7 @@ _ADVICE = {
     Status.ILL_CONDITIONED: "the chain mixes too slowly for the tolerance to be proved in this "
     "precision; a tol above the error bound would pass",
     Status.NAN_MEASURE: "the solve converged, but measure returned NaN",
+    Status.INFEASIBLE: "no policy keeps within the limits",
     Status.NO_ACTION: "a state that is not terminal has no allowed action",
     Status.INVALID_REWARD: "a reward is NaN or +inf, or a terminal value is not finite",
     Status.INVALID_ROW_SUM: "the probabilities of an allowed action do not sum to 1",
@@ -108,16 +111,18 @@ _ADVICE = {
     Status.INVALID_SUCCESSOR: "a successor is outside the state space",
     Status.INVALID_POLICY: "the policy takes an unknown or forbidden action, its probabilities "
     "do not sum to 1, or it comes from a failed solve",
-    Status.INVALID_ARGUMENT: "tol, rtol, temperature, start or the initial or final values are "
-    "out of range",
+    Status.INVALID_ARGUMENT: "tol, rtol, temperature, start, a limit or the initial or final "
+    "values are out of range",
     Status.INVALID_DISCOUNT: "the discount is not between 0 and 1, is 1 in a continuing task, or "
-    "is not 1 with {must_end}",
+    "is not 1 with {must_end}; or it differs between states, and under some policy its product "
+    "along a path does not fall towards 0",
     Status.INVALID_PARAMETER: "a parameter of the problem is out of range, or needs larger "
     "sizes than a traced model was given (see lost_sales_caps)",
     Status.INVALID_FORM: "the form's expect is not linear in the values, or is not computed in "
     "full precision, so no bound would hold; it must be a sum of probabilities times values",
     Status.INVALID_RISK: "no bound holds for this risk: its next_values is not finite (as when exp "
-    "underflows), is not monotone or does not pass a constant through; or its rounding is negative",
+    "underflows), is not monotone or does not pass a constant through; or its rounding is "
+    "negative; or a built-in risk's numbers are out of range",
 }
 
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, PyTree
 lazy import chex
 
-from jaxdp.backend import Record, Tuning, arrays, bounded_jit
+from jaxdp.backend import Record, Tuning, arrays, bounded_jit, static
 from jaxdp.backend.arrays import nan_where, unit_roundoff, working_dtype
 from jaxdp.backend.compiler_options import scale_to_build
 from jaxdp.backend.convert import defensive_copy, is_traced
@@ -84,6 +84,12 @@ class Facts(Record):
     cancelled: Scalar | None
     #: Whether an episode can end; None if the model has no means to.
     episodic: Flag | None
+    #: Whether the discount was computed from others' numbers, and so is rounded.
+    discount_is_computed: bool = static(default=False)
+    #: Whether the model stands for one in continuous time, whose discount its rewards hold too.
+    is_uniformised: bool = static(default=False)
+    #: Whether it stands for one with a discount for each pair. Its own may then exceed 1.
+    is_faded: bool = static(default=False)
 
 
 def row_tolerance(terms: ArrayLike, *given: PyTree) -> Scalar:

@@ -14,11 +14,14 @@ from numpy.typing import ArrayLike
 
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.model import MDP
+from jaxdp.model.labels import Space
+from jaxdp.model.periodic import PHASE
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
 from jaxdp.plot.infinite import mark_infinite
 from jaxdp.plot.scales import ActionScale
 from jaxdp.problems.gridworld import MOVES, is_grid, walls_of
 from jaxdp.solver.history import History
+from jaxdp.solver.schedule import Models, model_at
 from jaxdp.solver.solution import Solution, first_step
 
 #: `iterates` chooses at most so many steps, which with the values fill four rows of panels.
@@ -35,6 +38,21 @@ type _Cells = Float[np.ndarray, "rows columns"]
 def _field(mdp: MDP, result: _Result, name: str) -> np.ndarray:
     """A solution's values or policy, or the array that stands for them, at the first step."""
     return first_step(mdp, np.asarray(getattr(result, name, result)))
+
+
+def _at_step(models: Models, result: _Result, step: int) -> tuple[MDP, _Result]:
+    """That step's model, and the part of a finite horizon's result that begins there."""
+    arrays = ["values", "policy", "log_probabilities"]
+    mdp, whole = model_at(models, 0), np.asarray(getattr(result, "policy", result))
+    count = len(whole) if whole.ndim > len(mdp.shape) else 1
+    if step not in range(count):
+        raise ValueError(f"step must be from 0 to {count - 1}, not {step}")
+    if not step:
+        return mdp, result
+    if not isinstance(result, Solution):
+        return model_at(models, step), whole[step:]
+    parts = {name: x[step:] for name in arrays if (x := getattr(result, name)) is not None}
+    return model_at(models, step), result._with(**parts)
 
 
 def _amounts(mdp: MDP, result: _Result, costs: bool) -> tuple[Float[np.ndarray, "*space"], str]:
@@ -59,17 +77,19 @@ def _section(mdp: MDP, table: np.ndarray) -> tuple[np.ndarray, dict[str, AnyArra
     return table, dict(axes[:2]), f" ({note})" if note else ""
 
 
-def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> Axes:
+def policy(
+    mdp: Models, solution: Solution | ArrayLike, ax: Axes | None = None, *, step: int = 0
+) -> Axes:
     """Draw the action in each state: as dots for one state axis, and as a heat map for two.
 
-    Further state axes are held at their first label, and a finite horizon shows its first step.
-    Terminal states are blank. If actions have both signs, as moves of cars do, the colours are
-    centred on 0.
+    Further state axes are held at their first label. Terminal states are blank. If actions have
+    both signs, as moves of cars do, the colours are centred on 0.
 
     Args:
         mdp: The model, which gives the labels.
         solution: A `Solution`, or action indices in the state space's shape.
         ax: The Matplotlib axes to draw on; by default, those of a new figure.
+        step: As in `solution`.
 
     Returns:
         The axes.
@@ -78,6 +98,7 @@ def policy(mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None) -> 
         >>> mdp = jaxdp.problems.car_rental()
         >>> jaxdp.plot.policy(mdp, jaxdp.solve(mdp)).figure.savefig("policy.png")
     """
+    mdp, solution = _at_step(mdp, solution, step)
     ax = ax or new_axes()[0]
     _draw_policies(mdp, {"Policy": solution}, np.array([ax]))
     return ax
@@ -92,12 +113,17 @@ def _action_scale(mdp: MDP) -> ActionScale:
 
 def _draw_policies(mdp: MDP, policies: dict[str, _Result], panels: np.ndarray) -> None:
     """Each policy on its panel, under its title, all on one scale."""
-    scale = _action_scale(mdp)
     indices = np.array([_field(mdp, result, "policy") for result in policies.values()])
     dead_ends = np.array([_dead_ends(mdp, result) for result in policies.values()])
     blank = (indices < 0) | dead_ends | np.asarray(mdp.terminal).reshape(mdp.shape)
-    tables, axes, note = _section(mdp, np.where(blank, np.nan, scale.numbers[indices]))
-    for title, table, ax in zip(policies, tables, panels, strict=True):
+    _draw_actions(mdp, list(policies), np.where(blank, -1, indices), panels)
+
+
+def _draw_actions(mdp: MDP, titles: list[str], indices: np.ndarray, panels: np.ndarray) -> None:
+    """An index of -1 is left blank."""
+    scale = _action_scale(mdp)
+    tables, axes, note = _section(mdp, np.where(indices < 0, np.nan, scale.numbers[indices]))
+    for title, table, ax in zip(titles, tables, panels, strict=True):
         if table.ndim == 1:
             ax.plot(place(ax.xaxis, *next(iter(axes.items()))), table, "o", markersize=4)
             ax.set_ylim(scale.label_axis(ax.yaxis))
@@ -111,18 +137,24 @@ def _draw_policies(mdp: MDP, policies: dict[str, _Result], panels: np.ndarray) -
 
 
 def values(
-    mdp: MDP, solution: Solution | ArrayLike, ax: Axes | None = None, *, costs: bool = False
+    mdp: Models,
+    solution: Solution | ArrayLike,
+    ax: Axes | None = None,
+    *,
+    costs: bool = False,
+    step: int = 0,
 ) -> Axes:
     """Draw the value of each state: as a curve for one state axis, and as a heat map for two.
 
-    Further state axes are held at their first label, and a finite horizon shows its first step.
-    An infinite value is a triangle on the edge, or a pink cell.
+    Further state axes are held at their first label. An infinite value is a triangle on the edge,
+    or a pink cell.
 
     Args:
         mdp: The model, which gives the labels.
         solution: A `Solution`, or values in the state space's shape.
         ax: The Matplotlib axes to draw on; by default, those of a new figure.
         costs: Show minus the values, and call them costs.
+        step: As in `solution`.
 
     Returns:
         The axes.
@@ -132,6 +164,7 @@ def values(
         >>> jaxdp.plot.values(mdp, jaxdp.solve(mdp)).get_title()
         'Values'
     """
+    mdp, solution = _at_step(mdp, solution, step)
     ax = ax or new_axes()[0]
     amounts, noun = _amounts(mdp, solution, costs)
     table, axes, note = _section(mdp, amounts)
@@ -221,16 +254,18 @@ def _draw_arrows(mdp: MDP, arrows: ArrayLike, ax: Axes) -> None:
     quiver(columns * stride, rows * stride - 0.08, across, down, width=0.035 * stride, pivot=pivot)
 
 
-def solution(mdp: MDP, solution: Solution, *, costs: bool = False) -> np.ndarray:
+def solution(mdp: Models, solution: Solution, *, costs: bool = False, step: int = 0) -> np.ndarray:
     """Draw a solution on a new figure: `grid` for a gridworld, and otherwise `policy` and `values`.
 
     Args:
-        mdp: The model that was solved.
-        solution: Its solution. A finite horizon shows its first step.
+        mdp: The model that was solved, or the models.
+        solution: Its solution.
         costs: Show minus the values, and call them costs.
+        step: Which step of a finite horizon to show.
 
     Returns:
-        An array of Matplotlib axes: `[1]` for a gridworld, and otherwise `[2]`.
+        An array of Matplotlib axes: `[1]` for a gridworld, and otherwise `[2]`. A `periodic` model
+        with two further state axes gets a policy for each phase.
 
     Example:
         >>> mdp = jaxdp.problems.car_rental()
@@ -239,10 +274,28 @@ def solution(mdp: MDP, solution: Solution, *, costs: bool = False) -> np.ndarray
         ['Policy', 'Values']
         >>> axes[0].figure.savefig("solution.png")
     """
-    if is_grid(mdp):
-        return np.array([grid(mdp, solution, costs=costs)])
+    model, rest = _at_step(mdp, solution, step)
+    if is_grid(model):
+        return np.array([grid(model, rest, costs=costs)])
+    if model.space.names[0] == PHASE and len(model.shape) > 2:
+        return _phases(model, rest, costs)
     left, right = new_axes(2)
-    return np.array([policy(mdp, solution, left), values(mdp, solution, right, costs=costs)])
+    return np.array([policy(model, rest, left), values(model, rest, right, costs=costs)])
+
+
+def _phases(mdp: MDP, result: _Result, costs: bool) -> np.ndarray:
+    """Some phases' policies, and the values in the first."""
+    one = mdp._with(space=Space(mdp.space.axes[1:], mdp.space.names[1:]), pairs=None)
+    labels, policies = mdp.states[PHASE].tolist(), _field(mdp, result, "policy")
+    blank = np.asarray(mdp.terminal).reshape(mdp.shape) | _dead_ends(mdp, result)
+    shown = np.linspace(0, len(labels) - 1, min(len(labels), _MOST_STEPS), dtype=int)
+    axes, titles = new_axes(len(shown) + 1), [f"in phase {literal(x)}" for x in labels]
+    _draw_actions(
+        one, [f"Policy {titles[i]}" for i in shown], np.where(blank, -1, policies)[shown], axes[:-1]
+    )
+    last = values(one, _field(mdp, result, "values")[0], axes[-1], costs=costs)
+    last.set_title(f"{last.get_title()} {titles[0]}", wrap=True)
+    return axes
 
 
 def iterates(

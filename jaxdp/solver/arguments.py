@@ -14,6 +14,7 @@ from jaxdp.bellman.risk import Expectation, Risk
 from jaxdp.methods import Method, Request
 from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.model import MDP, Status, flag
+from jaxdp.model.policy import Choice
 from jaxdp.model.precision import check_usable
 from jaxdp.solver.solution import PolicyLike
 
@@ -25,6 +26,11 @@ def check_model(mdp: MDP, *, needs_discount: bool = True) -> None:
         raise TypeError(f"expected a jaxdp.MDP, not {type(mdp).__name__}")
     mdp.check_single()
     check_usable(mdp.dtype)
+    if mdp.facts.is_faded and not needs_discount:
+        raise ValueError(
+            "this chain has its discounts mixed into its transitions; for anything but its values, "
+            "pass the model and the policy, or take mdp.replace(discount=None).under(policy)"
+        )
     if needs_discount and mdp.discount is None:
         raise ValueError(spelled("this model has no discount; give it one, or {average}"))
 
@@ -45,6 +51,13 @@ def as_risk(risk: object) -> Risk | None:
     if not isinstance(risk, Risk | None):
         raise TypeError(f"risk must be an instance of jaxdp.risk.Risk, not {brief(risk)}")
     return None if type(risk) is Expectation else risk
+
+
+def risk_under(risk: Risk | None, choice: Choice) -> Risk | None:
+    """The risk for the chain of this policy."""
+    if risk is not None and choice.actions.ndim == 2:
+        raise ValueError("a risk cannot evaluate a stochastic policy; pass action indices")
+    return risk and risk._under(choice.actions)
 
 
 def as_amount(value: Number | None, name: str) -> Number | None:
@@ -87,7 +100,8 @@ def as_request(
     rtol: Number | None = None,
 ) -> tuple[MDP, Request]:
     """The model as a solver needs it, and the caller's options."""
-    model, request = mdp.for_solving(), Request(as_amount(tol, "tol"), as_max_steps(max_steps))
+    model = mdp.for_solving()._with(durations=None)._with_one_discount()
+    request = Request(as_amount(tol, "tol"), as_max_steps(max_steps))
     if rtol is not None:
         request = request._replace(rtol=as_amount(rtol, "rtol"))
     if values is not None:
@@ -105,7 +119,7 @@ def fault_of(mdp: MDP, *amounts: Number | None, values: Values | None = None) ->
     checks = [(amount >= 0) & (amount < jnp.inf) for amount in amounts if amount is not None]
     for valid in checks + ([] if values is None else [jnp.isfinite(values).all()]):
         fault = jnp.maximum(fault, flag(jnp.logical_not(valid), Status.INVALID_ARGUMENT))
-    if mdp.discount is None:
+    if mdp.discount is None or mdp.facts.is_faded or mdp._discount_varies:
         return fault
     in_range = (mdp.discount >= 0) & (mdp.discount <= 1)
     return jnp.maximum(fault, flag(~in_range, Status.INVALID_DISCOUNT))

@@ -21,10 +21,10 @@ from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.loop import State
 from jaxdp.model import MDP, Status, flag
 from jaxdp.solver import arguments
+from jaxdp.solver.evaluation import evaluate
 from jaxdp.solver.plans import criterion_for_discount
 from jaxdp.solver.run import differentiable_answer
 from jaxdp.solver.solution import PolicyLike, Solution, raise_on_failure
-from jaxdp.solver.solve import evaluate
 
 
 class History(NamedTuple):
@@ -87,7 +87,7 @@ def history(
     if method.starts_from_policy and initial_policy is not None:
         is_stochastic = model.follow(initial_policy)[1].actions.ndim == 2
         first = evaluate(model, initial_policy, PolicyIteration()) if is_stochastic else None
-    run = _history(model, criterion_for_discount(mdp), method, request, first, steps)
+    run = _history(model, criterion_for_discount(model), method, request, first, steps)
     raise_on_failure(run.status, mdp)
     return run
 

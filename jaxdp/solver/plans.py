@@ -18,7 +18,7 @@ from jaxdp.backend.shapes import Number
 from jaxdp.bellman import Risk
 from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Criterion, OrElse
-from jaxdp.criteria.discounted import Discounted
+from jaxdp.criteria.discounted import Compounding, Discounted
 from jaxdp.criteria.multichain import From, Multichain
 from jaxdp.criteria.ordered import Ordered
 from jaxdp.criteria.total import DiscountedOrTotal, Total, is_thorough
@@ -49,6 +49,8 @@ def criterion_for_discount(
         if risk is not None or temperature is not None:
             raise ValueError("must_end goes with neither a risk nor a temperature")
         return Total(must_end=True)
+    if mdp.facts.is_faded and (is_traced(mdp.discount) or mdp.discount > 1):
+        return Compounding()
     if is_traced(mdp.discount):
         return Discounted() if mdp.continuing or risk is not None else DiscountedOrTotal()
     if float(mdp.discount) < 1:

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxdp.backend import bounded_jit
 from jaxdp.backend.compiler_options import Scale, scale_to_solve
-from jaxdp.backend.shapes import Number
+from jaxdp.backend.shapes import Integer, Number, Values
 from jaxdp.bellman import Bellman
 from jaxdp.bellman.risk import Risk, is_sound
 from jaxdp.criteria.base import Answer, Criterion
@@ -75,7 +75,8 @@ def differentiable_answer(
 ) -> Answer:
     answer = criterion.answer(bellman, method, request)
     if not bellman.is_risk_neutral:
-        answer = _unless_risk_is_unsound(lax.stop_gradient(bellman), answer)
+        status = status_under_risk(lax.stop_gradient(bellman), answer.centred, answer.status)
+        answer = answer._replace(status=status)
     # An iterate that is returned unconverged is no root, so it has no derivative either.
     results = differentiate_as(
         lambda inputs, answer: inputs[0].results(inputs[1], answer),
@@ -87,12 +88,10 @@ def differentiable_answer(
     return answer._replace(results=results)
 
 
-def _unless_risk_is_unsound(bellman: Bellman, answer: Answer) -> Answer:
+def status_under_risk(bellman: Bellman, values: Values, status: Integer) -> Integer:
+    """The status, or `INVALID_RISK` if no bound holds for the risk around these values."""
     assert isinstance(bellman.pairs, Table)
     # A solve that overflowed leaves no values to probe at; the rewards stand in.
-    finite = jnp.isfinite(answer.centred).all()
-    values = jnp.where(finite, answer.centred, bellman.pairs.rewards.max(0))
-    unsound = (answer.status < FIRST_INVALID.value) & ~is_sound(
-        bellman.risk, bellman.pairs.form, values
-    )
-    return answer._replace(status=flag(unsound, Status.INVALID_RISK, answer.status))
+    values = jnp.where(jnp.isfinite(values).all(), values, bellman.pairs.rewards.max(0))
+    unsound = (status < FIRST_INVALID.value) & ~is_sound(bellman.risk, bellman.pairs.form, values)
+    return flag(unsound, Status.INVALID_RISK, status)

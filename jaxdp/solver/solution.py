@@ -83,6 +83,10 @@ class Solution(Record):
         """Whether it comes from `reach`."""
         return self.limits == CHANCES
 
+    def _figures(self) -> dict[str, Scalar]:
+        """The further results that a sweep keeps."""
+        return {} if self.gain is None else {"gain": self.gain}
+
     @property
     def lower(self) -> Float[Array, "*space"]:
         """No state's true value is less; after `solve_average`, no state's best gain."""
@@ -140,14 +144,33 @@ def exponentials(logs: Floats) -> Floats:
     return nan_where(jnp.exp(zero_invalid(logs, ~jnp.isnan(logs))), jnp.isnan(logs))
 
 
+def action_numbers(mdp: MDP, policy: Int[Array, "*steps S"]) -> Numeric | None:
+    """The labels of a policy's actions, unless they are text."""
+    if mdp.action_labels.text is not None:
+        return None
+    labels = mdp.action_labels.at(jnp.maximum(policy, 0))
+    return labels if labels.dtype.kind in "if" else labels.astype(jnp.int32)
+
+
 def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
+    labels = action_numbers(mdp, answer.policy)
+    return published(mdp.shape, mdp.action_labels.text, labels, answer, strict)
+
+
+def published(
+    shape: tuple[int, ...],
+    names: tuple[str, ...] | None,
+    labels: Numeric | None,
+    answer: Answer,
+    strict: bool,
+) -> Solution:
     """Give flat results `[..., S]` the state space's shape, and blank those of a failure."""
     (values, logs, gain, gains), policy, bound = answer.results, answer.policy, answer.bound
     has_iterate = answer.status < FIRST_INVALID.value
     shown = answer.status == 0 if strict else has_iterate
 
     def shaped(array: Numeric) -> Numeric:
-        return array.reshape(*array.shape[:-1], *mdp.shape)
+        return array.reshape(*array.shape[:-1], *shape)
 
     def blanked(array: Numeric) -> Numeric:
         if array.dtype.kind == "f":
@@ -157,10 +180,8 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
     def known(bounds: Floats) -> Floats:
         return jnp.where(has_iterate & ~jnp.isnan(bounds), bounds, jnp.inf)
 
-    action = None
-    if mdp.action_labels.text is None:
-        action = mdp.action_labels.at(jnp.maximum(shaped(policy), 0))
-        action = blanked(action if action.dtype.kind in "if" else action.astype(jnp.int32))
+    if labels is not None:
+        labels = blanked(labels.reshape(*shaped(policy).shape, *labels.shape[policy.ndim :]))
     if logs is not None:
         logs = blanked(jnp.moveaxis(shaped(logs), logs.ndim - 2, -1))
     return Solution(
@@ -172,8 +193,8 @@ def publish(mdp: MDP, answer: Answer, strict: bool) -> Solution:
         gain=None if gain is None else blanked(gain),
         log_probabilities=logs,
         culprit=answer.culprit,
-        numeric_action=action,
-        action_names=mdp.action_labels.text,
+        numeric_action=labels,
+        action_names=names,
         gains=None if gains is None else blanked(shaped(gains)),
         errors=None if answer.errors is None or gain is not None else known(shaped(answer.errors)),
     )
@@ -211,6 +232,8 @@ def raise_on_failure(
         where, advice = "", _UNPROVED_CHANCES + more_digits
         if isinstance(mdp.pairs, Table) and holds_foreign(mdp.pairs.form):
             advice += _IN_A_USERS_FORM
+    if failure is Status.INVALID_RISK and solution is not None:
+        advice = getattr(solution.risk, "_advice", advice)
     if mdp.dtype != working_dtype():
         advice += f"; {BUILT_IN_FLOAT32}"
     raise SolveError(f"{failure.name}{where}: {advice}", failure, solution)

@@ -1,27 +1,21 @@
-"""`solve`, `reach`, `solve_average`, `solve_finite` and `evaluate`."""
+"""`solve`, `reach` and `solve_average`."""
 
-import functools
-
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
 
-from jaxdp.backend import bounded_jit, budgets, check_memory, whole
+from jaxdp.backend import budgets
 from jaxdp.backend.shapes import Integer, Number, Numbers
 from jaxdp.bellman import Risk
-from jaxdp.criteria.base import Answer, Criterion, Results
+from jaxdp.criteria.base import Criterion
 from jaxdp.criteria.chance import Chance, goal_of
-from jaxdp.criteria.finite import FiniteHorizon
 from jaxdp.criteria.total import Total
 from jaxdp.methods import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.model import MDP
 from jaxdp.model.arguments import as_mask
-from jaxdp.model.policy import Choice
 from jaxdp.model.start import as_start
 from jaxdp.solver import arguments, plans
 from jaxdp.solver.run import runner
-from jaxdp.solver.solution import CHANCES, PolicyLike, Solution, finished, publish
+from jaxdp.solver.solution import CHANCES, PolicyLike, Solution, finished
 
 
 def solve(
@@ -117,7 +111,7 @@ def reach(
     if goal is None:
         raise ValueError("goal must be a mask of the states to reach")
     masks = as_mask(goal, "goal", mdp.space), as_mask(avoid, "avoid", mdp.space)
-    model, request = arguments.as_request(mdp, rtol=rtol)
+    model, request = arguments.as_request(mdp._with(discount=None), rtol=rtol)
     if rtol is None:
         rtol, worst = budgets.DEFAULT_TOLERANCE, budgets.WORST_PRECISION
         request = request._replace(rtol=rtol, worst_rtol=worst)
@@ -142,7 +136,7 @@ def solve_average(
     temperature: Number | None = None,
     strict: bool = True,
 ) -> Solution:
-    """The best average reward a step, and a policy that earns it.
+    """The best average reward a step, or for each unit of time, and a policy that earns it.
 
     Args:
         mdp: One model. Its discount is ignored, and an episode that has ended gains 0.
@@ -170,100 +164,15 @@ def solve_average(
         49.57 a day
     """
     arguments.check_model(mdp, needs_discount=False)
-    model, request = arguments.as_request(mdp, tol, max_steps, initial_values, initial_policy)
+    even, length = mdp._per_unit_of_time()
+    model, request = arguments.as_request(even, tol, max_steps, initial_values, initial_policy)
     temperature, first = arguments.as_temperature(temperature), as_start(start, mdp)
-    run, model = runner(method, request, temperature, None, strict), model._with(discount=None)
-    return finished(plans.for_gain(run, model, mdp._outline, first, temperature), model, strict)
-
-
-def solve_finite(
-    mdp: MDP,
-    horizon: int,
-    final_values: Numbers = 0.0,
-    *,
-    tol: Number | None = None,
-    temperature: Number | None = None,
-    risk: Risk | None = None,
-    strict: bool = True,
-) -> Solution:
-    """The best decisions over a fixed number of steps. The only error is rounding.
-
-    Args:
-        mdp: One model, with a discount.
-        horizon: The number of decisions.
-        final_values: What a state that is not terminal is worth after the last: a number, or an
-            array of shape `mdp.shape`.
-        tol: As in `solve`.
-        temperature: As in `solve`.
-        risk: As in `solve`, at any discount.
-        strict: As in `solve`.
-
-    Returns:
-        A `Solution` with `values` of shape `[horizon + 1, *mdp.shape]` and a `policy` of shape
-        `[horizon, *mdp.shape]`. Entry `t` is for when `t` steps have elapsed.
-
-    Raises:
-        ValueError: For a bad argument, or a result that would not fit in memory.
-        SolveError: As in `solve`.
-
-    Example:
-        >>> jaxdp.solve_finite(jaxdp.problems.car_rental(), 7).policy.shape
-        (7, 21, 21)
-    """
-    arguments.check_model(mdp)
-    horizon, temperature = whole(horizon, "horizon"), arguments.as_temperature(temperature)
-    columns = 2 + (0 if temperature is None else mdp.num_actions)
-    what = f"a horizon of {horizon:,} steps over {mdp.num_states:,} states"
-    check_memory(horizon * mdp.num_states * columns * mdp.dtype.itemsize, what, "shorten it")
-    final = arguments.as_values(0.0 if final_values is None else final_values, "final_values", mdp)
-    mdp, request = arguments.as_request(mdp, tol)
-    criterion, request = FiniteHorizon(horizon, final), request._replace(values=final)
-    run = runner(None, request, temperature, arguments.as_risk(risk), strict)
-    return finished(run(criterion, mdp), mdp, strict)
-
-
-def evaluate(
-    mdp: MDP, policy: PolicyLike, method: Method | None = None, **options: PyTree
-) -> Solution:
-    """The values of a given policy, with a true bound: `solve(mdp.under(policy))`.
-
-    Args:
-        mdp: One model, with a discount.
-        policy: Action indices of shape `mdp.shape`, or one index for all states; probabilities of
-            shape `[*mdp.shape, A]`; or a `Solution`.
-        method: As in `solve`.
-        **options: Those of `solve`. A `risk` needs a policy that is not stochastic, and is not
-            taken over from a `Solution`.
-
-    Returns:
-        A `Solution` that holds this policy, or its likeliest actions, in the terms of `mdp`.
-
-    Raises:
-        ValueError: If the policy takes an unknown or forbidden action.
-        SolveError: As in `solve`.
-
-    Example:
-        >>> mdp = jaxdp.problems.car_rental()
-        >>> never_move = mdp.action_index(0)
-        >>> print(f"{jaxdp.evaluate(mdp, never_move).values[0, 0]:.1f}")
-        407.2
-    """
-    arguments.check_model(mdp)
-    chain, choice = mdp.follow(policy)
-    if choice.actions.ndim == 2 and arguments.as_risk(options.get("risk")):
-        raise ValueError("a risk cannot evaluate a stochastic policy; pass action indices")
-    solution = solve(chain, method, **options)
-    shown = _with_policy(mdp.for_solving(), solution, choice, options.get("strict", True))
-    return shown._with(risk=solution.risk)
-
-
-@functools.partial(bounded_jit, static=("strict",))
-def _with_policy(mdp: MDP, found: Solution, choice: Choice, strict: bool) -> Solution:
-    values, logs = found.values.ravel(), None
-    if choice.actions.ndim == 2:
-        possible = choice.actions > 0
-        logs = jnp.where(possible, jnp.log(jnp.where(possible, choice.actions, 1)), -jnp.inf)
-    outcome = found.error_bound, found.status, found.steps, found.culprit
-    errors = None if found.errors is None else found.errors.ravel()
-    answer = Answer(Results(values, logs), values, choice.likeliest, *outcome, errors)
-    return publish(mdp, answer, strict)
+    if length is not None and temperature is not None:
+        raise ValueError("a temperature has no proved bound for the gain of a model with durations")
+    if length is not None and request.values is not None:
+        request = request._replace(values=request.values / length)
+    run = runner(method, request, temperature, None, strict)
+    found = plans.for_gain(run, model, mdp._outline, first, temperature)
+    if length is not None:
+        found = found._with(values=found.values * length)
+    return finished(found, model, strict)
