@@ -11,6 +11,8 @@ from jaxdp.analysis.stationary import long_run, stationary
 from jaxdp.backend import shutdown as _shutdown
 from jaxdp.backend.disk_cache import enable_cache
 from jaxdp.batch.sweep import sweep
+from jaxdp.limits.constrained import Constrained, solve_constrained
+from jaxdp.limits.frontier import Frontier, frontier
 from jaxdp.methods.base import Method
 from jaxdp.methods.inexact import InexactPolicyIteration
 from jaxdp.methods.policy_iteration import ModifiedPolicyIteration, PolicyIteration
@@ -26,9 +28,11 @@ from jaxdp.solver.solve import reach, solve, solve_average
 
 __all__ = [
     "MDP",
+    "Constrained",
     "Factored",
     "Fit",
     "Form",
+    "Frontier",
     "History",
     "InexactPolicyIteration",
     "Method",
@@ -45,6 +49,7 @@ __all__ = [
     "enable_cache",
     "evaluate",
     "fit",
+    "frontier",
     "history",
     "long_run",
     "optimal_actions",
@@ -54,6 +59,7 @@ __all__ = [
     "simulate",
     "solve",
     "solve_average",
+    "solve_constrained",
     "solve_finite",
     "static",
     "stationary",

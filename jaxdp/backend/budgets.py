@@ -162,6 +162,17 @@ LONG_RUN_RESIDUALS = {"float64": [(1e-10, 0.5), (0, 0.05)], "float32": [(1e-6, 0
 #: of rounding is often above 1e-4, though the error is not.
 LONG_RUN_TOLERANCES = {"float64": (1e-6, 1e-6), "float32": (1e-3, 1e-4)}
 
+# Limits
+
+#: For each limit and one more: the policies that are kept, the solves before giving up, and the
+#: pivots after each solve.
+POLICIES_A_ROW, TURNS_A_ROW, PIVOTS_A_ROW = 8, 300, 20
+#: The search goes on to this share of the tolerance.
+GAP_SHARE = 1 / 16
+#: As powers of the unit roundoff, and shares of a metric's size: the excess that counts as none,
+#: and how far below its limit a mixture aims.
+NEGLIGIBLE_EXCESS, LIMIT_MARGIN = 0.6, 0.65
+
 
 def discounted_patience(horizon: Scalar) -> Scalar:
     """Backups within which exact arithmetic surely halves the residual."""

@@ -39,6 +39,12 @@ class Recipe(NamedTuple):
     measure: Callable[[MDP, Solution, dict[str, Any]], Mapping[str, Numbers]] | None
     keep: tuple[str, ...]
 
+    def solution(self, mdp: MDP, keywords: Keywords, **starts: AnyArray) -> Solution:
+        """`solve` gets the variant's parameters too, if it asks for `params`."""
+        if "params" in signature_of(self.solve).parameters:
+            return self.solve(mdp, params=defaults_of(self.build) | keywords, **starts)
+        return self.solve(mdp, **starts)
+
 
 class Job:
     """The work for the variants that share `row`'s static parameters."""
@@ -98,13 +104,14 @@ class Job:
     def _run(self, traced: Traced) -> Traced:
         """Tracing this also records what the job needs to know of the model."""
         mdp, keywords = self.model(traced)
-        solution = self.recipe.solve(mdp)
+        solution = self.recipe.solution(mdp, keywords)
         if not isinstance(solution, Solution):
             raise ValueError(f"solve must return a Solution, not {type(solution).__name__}")
         results = self.results_of(mdp, solution, keywords)
         self.dims = {name: _dims(name, x.shape, mdp, solution) for name, x in results.items()}
         self.pairs, self.action_names = mdp.num_states * mdp.num_actions, solution.action_names
         endless, plain = mdp.facts.episodic is None, solution.values.shape == mdp.shape
+        plain &= type(solution) is Solution
         discounted = mdp.discount is not None and solution.gain is None
         self.may_start_warm = (
             endless and plain and discounted and self.solve_takes("initial_values")
@@ -121,8 +128,9 @@ class Job:
         for amount in measures.values():
             status = flag((status == 0) & jnp.isnan(amount).any(), Status.NAN_MEASURE, status)
         results = {name: kept[name] for name in self.recipe.keep} | measures
-        if solution.gain is not None:
-            results["gain"] = solution.gain
+        if taken := measures.keys() & solution._figures().keys():
+            raise ValueError(f"measure cannot return {taken.pop()!r}: the sweep uses that name")
+        results |= solution._figures()
         results |= {"error_bound": solution.error_bound, "steps": solution.steps}
         return results | {"converged": status == 0, "status": status}
 

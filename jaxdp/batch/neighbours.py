@@ -124,7 +124,7 @@ def _continue_run(job: Job, key: str, traced: Traced, trail: _Trail) -> tuple[Tr
     mdp, keywords = job.model(traced)
     point = traced[key].astype(trail.points.dtype)
     trail = trail._replace(known=jnp.where(traced[_IS_FIRST], 0, trail.known))
-    solution = job.recipe.solve(mdp, initial_values=trail.at(point).reshape(mdp.shape))
+    solution = job.recipe.solution(mdp, keywords, initial_values=trail.at(point).reshape(mdp.shape))
     is_unique, was_warm = _is_unique(mdp.for_solving(), solution), trail.known > 0
     # After a tie, the trail starts anew: for this variant again, and then for the next.
     trail = trail.through(point, solution.values.ravel())

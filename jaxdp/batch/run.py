@@ -74,12 +74,12 @@ class Sweep:
 
     def _cause(self, row: int, status: Status) -> str:
         """As `cause_of`. A measure that gave NaN is run again untraced, in case it then raises."""
-        build, solve, measure, _ = self.recipe
+        build, _, measure, _ = self.recipe
         if status is Status.NAN_MEASURE and measure is not None:
             keywords = self.plan.keywords(self.plan.values_at(row))
             mdp = build(**keywords)
             try:
-                measure(mdp, solve(mdp), defaults_of(build) | keywords)
+                measure(mdp, self.recipe.solution(mdp, keywords), defaults_of(build) | keywords)
             except (SolveError, ValueError, ArithmeticError) as error:
                 return f"in measure, {error}"
         return cause_of(self.plan, row, status)

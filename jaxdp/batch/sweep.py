@@ -25,7 +25,7 @@ def sweep(
     variants: pd.DataFrame | Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
     fixed: Mapping[str, object] | None = None,
     static: Iterable[str] = (),
-    solve: Callable[[MDP], Solution] = solve_mdp,
+    solve: Callable[..., Solution] = solve_mdp,
     measure: Callable[[MDP, Solution, dict[str, Any]], Mapping[str, Numbers]] | None = None,
     keep: Iterable[str] = ("value", "action"),
     store: str | os.PathLike[str] | None = None,
@@ -49,7 +49,8 @@ def sweep(
         fixed: Keywords that every variant shares.
         static: Swept parameters that must not be traced, such as sizes. Like strings and
             booleans, they cost one compilation for each value.
-        solve: A function from an `MDP` to a `Solution`, such as `jaxdp.solve_average`.
+        solve: A function from an `MDP` to a `Solution`, such as `jaxdp.solve_average`. If it has
+            a parameter `params`, that gets the variant's keywords, as `measure` does.
         measure: `measure(mdp, solution, keywords)` returns a dict of further arrays. `keywords`
             includes the defaults of `build`. A NaN in an array fails the variant.
         keep: Which of `"value"`, `"action"` and `"policy"` to return.
@@ -64,7 +65,8 @@ def sweep(
     Returns:
         An `xarray.Dataset` with the dimension `variant`, if there are `variants`, and one for each
         key of `grid`. It holds `error_bound`, `converged`, `status`, `steps`, the measures, and
-        `gain` if the solver gives one. The results in `keep` have the state axes as well. With a
+        `gain` if the solver gives one. `solve_constrained` adds `objective`, and `NAME_usage` and
+        `NAME_price` for each limit. The results in `keep` have the state axes as well. With a
         `store`, it is read lazily.
 
     Raises:

@@ -115,7 +115,7 @@ def _check(job: Job, inputs: Traced, memory: None) -> tuple[Traced, None]:
     policy = stored.get("policy", stored.get("action"))
     if policy is not None and "policy" not in stored and not job.action_names:
         policy = mdp.action_index(policy)
-    today = job.recipe.solve(mdp, **_warm_start(job, stored.get("value"), policy))
+    today = job.recipe.solution(mdp, keywords, **_warm_start(job, stored.get("value"), policy))
 
     fields = {name: field for name, field in _FIELDS.items() if name in stored}
     old = today._with(**{field: stored[name] for name, field in fields.items()})

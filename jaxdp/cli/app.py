@@ -23,6 +23,7 @@ from jaxdp.backend.spelling import command_line_spelling
 from jaxdp.cli.breakpoints import breakpoints
 from jaxdp.cli.catalogue import FileOptions
 from jaxdp.cli.describing import describe_problem, list_problems
+from jaxdp.cli.frontier import frontier
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
 from jaxdp.cli.sensitivity import sensitivity
@@ -110,7 +111,7 @@ def _add_command(function: Callable[..., None]) -> None:
     app.command(function.__name__, help=function.__doc__)(command)
 
 
-for function in (solve, sweep, breakpoints, sensitivity):
+for function in (solve, sweep, breakpoints, sensitivity, frontier):
     _add_command(function)
 
 

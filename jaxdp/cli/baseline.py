@@ -11,8 +11,8 @@ from typer import Option
 import jaxdp
 from jaxdp import MDP, Solution
 from jaxdp.backend.shapes import AnyArray, Scalar
-from jaxdp.cli.settings import Solver
-from jaxdp.cli.wording import State
+from jaxdp.cli.solver import Solver
+from jaxdp.cli.wording import State, refuse
 from jaxdp.solver.solution import first_step
 
 BaselineFile = Annotated[
@@ -20,6 +20,12 @@ BaselineFile = Annotated[
 ]
 #: Action indices that were read from a file, or one index for every state.
 type GivenPolicy = Int[np.ndarray, "*space"] | int
+
+
+def check_baseline(solver: Solver, baseline: Path | None) -> None:
+    if baseline:
+        others = {"--limit": solver.limit, "--worst-of": solver.alternatives}
+        refuse(others, "does not go with --baseline")
 
 
 def objective(mdp: MDP, solution: Solution) -> Float[Array, "*space"]:

@@ -16,7 +16,7 @@ from jaxdp.cli import outputs
 from jaxdp.cli.baseline import objective
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import read_range
-from jaxdp.cli.wording import State, named_state, shown, state_text
+from jaxdp.cli.wording import State, named_state, refuse, shown, state_text
 lazy from jaxdp.batch.job import Recipe
 lazy from jaxdp.batch.plan import Plan
 lazy from jaxdp.batch.run import Sweep, cause_of
@@ -53,6 +53,8 @@ def breakpoints(
     low, high = even[[0, -1]].tolist()
     if question.solver.temperature:
         raise ValueError("with --temperature the policy changes smoothly, so it has no breakpoints")
+    refuse({"--limit": question.solver.limit}, "makes the policy random, so it has no breakpoints")
+    question.check_free([name])
     if name in question.fixed:
         raise ValueError(f"{name} is given by both --set and --along")
     mdp, other = question.model({name: low}), question.model({name: high})

@@ -42,6 +42,8 @@ def asks_for_goal(question: Question, goal: str | None, avoid: str | None) -> bo
     if "discount" in question.fixed or solver.horizon is not None or solver.average:
         refuse(labels, f"does not go with {_ORDINARY}")
         return False
+    others = {"--limit": solver.limit, "--cycle": question.variations[0].keys, **solver.risks()}
+    refuse(others, f"needs {_ORDINARY}")
     return True
 
 

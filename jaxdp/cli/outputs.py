@@ -84,12 +84,15 @@ def give_table(
 def _about(question: Question, start: str, varied: Sequence[str]) -> list[tuple[object, ...]]:
     """A workbook's record of what was solved."""
     solver, parameters = question.solver, defaults_of(question.build) | question.fixed
+    varied = [*varied, *(key for variation in question.variations for key in variation.keys)]
     fixed = {name: _cell(value) for name, value in parameters.items() if name not in varied}
     for name in {key.partition("[")[0] for key in varied} & fixed.keys():
         fixed[name] = f"{fixed[name]}, but for the entries that are varied"
     numbers = {"Horizon": solver.horizon, "Temperature": solver.temperature, "Tol": solver.tol}
     flags = {"Must end": solver.must_end, "Minimised": question.files.minimize}
     options = numbers | {"Rtol": solver.rtol, "Reward structure": question.files.reward}
+    options |= {"Risk": solver.risk, "Limits": ", ".join(solver.limit or ()) or None}
+    options |= {x.option[2:].capitalize(): "; ".join(x.texts) or None for x in question.variations}
     return [
         ("Problem", question.name),
         *(("Read from", str(path)) for path in question.sources),

@@ -1,7 +1,7 @@
 """What every command is asked about: a problem, its fixed parameters, a criterion and a start."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,9 @@ from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.batch.keywords import keywords_for
 from jaxdp.cli.catalogue import BUILT_IN, FileOptions, find_problem, names_a_table
-from jaxdp.cli.settings import Solver, read_settings
+from jaxdp.cli.settings import read_settings
+from jaxdp.cli.solver import Solver
+from jaxdp.cli.variations import CycleOption, Variation, WorstOfOption, in_a_cycle
 from jaxdp.cli.wording import Legend, State
 from jaxdp.io import read_policy
 
@@ -40,19 +42,32 @@ class Question:
         start: Annotated[
             str | None, Option(metavar="STATE", help="The first state's labels, as in 10,10.")
         ] = None,
+        cycle: CycleOption = None,
+        worst_of: WorstOfOption = None,
     ) -> None:
         self.name, self.start, self.files = name, start, files
         self.problem = find_problem(name, files)
+        self.variations = turns, doubts = (
+            Variation("--cycle", cycle or (), self.problem.build),
+            Variation("--worst-of", worst_of or (), self.problem.build),
+        )
+        self.problem = in_a_cycle(self.problem, turns) if turns else self.problem
         self.build = self.problem.build
+        find_start = self._nearest_to_start if start else self._own_start if solver.limit else None
         self.solver = dataclasses.replace(
             solver,
             average_if_no_discount=self.problem.averaged,
-            find_start=None if start is None else self._nearest_to_start,
+            find_start=find_start,
+            alternatives=self._alternatives if doubts else None,
         )
         #: The start's label along each axis, once `start_in` has read it.
         self._start_labels: list[np.ndarray] = []
         texts = [*(settings or []), *([] if discount is None else [f"discount={discount}"])]
         self.fixed = read_settings(texts, self.build, files)
+        self.check_free(self.fixed)
+        self.check_free(doubts.keys, [turns])
+        if "discount" in doubts.keys:
+            raise ValueError("--worst-of cannot vary the discount")
         values = (text.partition("=")[2].strip() for text in texts)
         #: The files that the problem and its fixed parameters were read from.
         self.sources = [*self.problem.sources, *map(Path, filter(names_a_table, values))]
@@ -62,6 +77,20 @@ class Question:
         if not isinstance(mdp, MDP):
             raise ValueError(f"the function must return a jaxdp.MDP, not {type(mdp).__name__}")
         return mdp
+
+    def _alternatives(self, params: Mapping[str, object]) -> list[MDP]:
+        return self.variations[1].models(self.build, params or self.fixed)
+
+    def _own_start(self, mdp: MDP) -> State:
+        return self.problem.start(mdp)
+
+    def check_free(self, keys: Iterable[str], among: Iterable[Variation] = ()) -> None:
+        """Raise `ValueError` if `--cycle` or `--worst-of` overrides one of these parameters."""
+        for variation in among or self.variations:
+            for key in filter(variation.hides, keys):
+                raise ValueError(
+                    f"{key} is given by {variation.option}, and again by another option"
+                )
 
     def check_traceable(self, keys: list[str]) -> None:
         """Raise `ValueError` unless these parameters can be varied smoothly, as JAX traces them."""
@@ -103,4 +132,6 @@ class Question:
             solver.horizon,
             solver.temperature,
             solver.must_end,
+            any(solver.risks().values()),
+            bool(solver.limit),
         )

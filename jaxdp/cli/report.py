@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdp import MDP, Solution
+from jaxdp import MDP, Constrained, Solution
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.cli.wording import Legend, State, shown, state_text
+from jaxdp.io.policies import mixes
+from jaxdp.model.periodic import has_phases, without_phase
 from jaxdp.problems.gridworld import arrows, is_grid, walls_of
 from jaxdp.solver.solution import first_step
 
@@ -20,6 +22,8 @@ type _Policy = Int[np.ndarray, "*space"]
 _CORNERS = 16
 #: The longest side of a printed matrix, and the most rows of a list. Larger ones are left to --out.
 _SIDE, _ROWS = 41, 130
+#: The most phases whose policies are printed, and the most states listed as having a random action.
+_PHASES, _MIXES = 12, 10
 
 
 def aligned(rows: Iterable[Sequence[object]]) -> str:
@@ -44,6 +48,18 @@ def _values_text(mdp: MDP, values: _Values) -> str:
 
 
 def _policy_text(mdp: MDP, policy: _Policy) -> str:
+    if (
+        has_phases(mdp)
+        and len(mdp.shape) == 3
+        and max(mdp.shape[1:]) <= _SIDE
+        and len(policy) <= _PHASES
+    ):
+        one, labels = without_phase(mdp), mdp.space.axes[0].array.tolist()
+        if np.ndim(mdp.actions) == 1 and not is_grid(one):
+            tables = (_policy_text(one, part) for part in policy)
+            return "\n\n".join(
+                f"Phase {shown(x)}. {text}" for x, text in zip(labels, tables, strict=True)
+            )
     if is_grid(mdp) and max(mdp.shape) <= _SIDE:
         return f"Policy\n{arrows(mdp, policy)}"
     if len(mdp.shape) != 2 or max(mdp.shape) > _SIDE or np.ndim(mdp.actions) != 1:
@@ -109,7 +125,27 @@ def _action(mdp: MDP, policy: _Policy, state: State, legend: Legend) -> str:
         return "none, since that state is terminal"
     label, in_words = np.asarray(mdp.actions)[policy[state]].tolist(), legend.terms.action
     text = shown(label) if in_words is None else f"{shown(label)} ({in_words(label)})"
-    return f"{text}, the likeliest" if legend.temperature else text
+    return f"{text}, the likeliest" if legend.temperature or legend.has_limits else text
+
+
+def limits_text(mdp: MDP, best: Constrained, limits: dict[str, float], legend: Legend) -> str:
+    """What the policy uses, what each limit is worth, and where the policy is random."""
+    rows = [
+        [name, most, *(_amount(float(x[name])) for x in (best.usage, best.prices))]
+        for name, most in limits.items()
+    ]
+    lines = [
+        aligned([["metric", "limit", "used", "price"], *rows]),
+        f"A limit is on the metric {legend.metric}. Its price is what one more unit would gain.",
+    ]
+    if random := [(state, text) for state, text in enumerate(mixes(mdp, best)) if text]:
+        lines.append("The policy chooses at random, by these chances of each action, in")
+    for state, text in random[:_MIXES]:
+        place = tuple(map(int, np.unravel_index(state, mdp.shape)))
+        lines.append(f"  {state_text(mdp, place)}: {shown(text)}")
+    if len(random) > _MIXES:
+        lines.append(f"  and {len(random) - _MIXES:,} more states, which --out saves")
+    return "\n".join(lines)
 
 
 def baseline_text(mdp: MDP, losses: dict[str, AnyArray], start: State, legend: Legend) -> str:

@@ -30,7 +30,8 @@ def sensitivity(
 
     def start_value(parameters: dict[str, Scalar]) -> Scalar:
         model = question.model(parameters)
-        return legend.sign * objective(model, question.solver(model))[start]
+        solution = question.solver(model, params=question.fixed | parameters)
+        return legend.sign * objective(model, solution)[start]
 
     run = jax.jit(jax.value_and_grad(start_value))
     value, gradient = interruptibly(lambda: jax.device_get(run(parameters)))
@@ -68,6 +69,8 @@ def _real_parameters(question: Question) -> dict[str, float]:
     sizes, found = declared_static(question.build) or (), dict[str, float]()
     for name, value in (defaults_of(question.build) | question.fixed).items():
         entries = {} if name in sizes else _real_entries(name, value)
+        for variation in question.variations:
+            entries = {key: x for key, x in entries.items() if not variation.hides(key)}
         try:
             question.check_traceable(list(entries))
             found |= entries

@@ -1,41 +1,22 @@
-"""The syntax of the options' values, and the choice of solver."""
+"""The syntax of the options' values."""
 
-import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from typer import Option
 
-import jaxdp
-from jaxdp.backend import is_traced
-from jaxdp.backend.arrays import nan_where
-from jaxdp.backend.shapes import Numbers
 from jaxdp.batch.keywords import declared_static
 from jaxdp.cli.catalogue import Builder, FileOptions, names_a_table
-from jaxdp.cli.wording import refuse
 from jaxdp.io import cells, read_histograms
 from jaxdp.io.histograms import as_parameter
 from jaxdp.io.scenarios import default_for
 from jaxdp.model.names import defaults_of, find_name, split_key, unknown_name
-from jaxdp.solver.solution import raise_on_failure
 
 #: The values that a swept parameter takes.
 type Points = list[object] | np.ndarray
 
-#: With no method, the library may also solve a model a component at a time.
-METHODS: dict[str, jaxdp.Method | None] = {
-    "default": None,
-    "value-iteration": jaxdp.ValueIteration(),
-    "in-place": jaxdp.ValueIteration(in_place=True),
-    "policy-iteration": jaxdp.PolicyIteration(),
-    "modified-policy-iteration": jaxdp.ModifiedPolicyIteration(),
-}
 _MOST_POINTS = 10**7
 #: `--along` starts from this many evenly spaced points, unless it gives a count.
 _FIRST_POINTS = 257
@@ -130,6 +111,19 @@ def read_range(text: str, build: Builder) -> tuple[str, Float[np.ndarray, " poin
     return name, np.linspace(points.min(), points.max(), len(points))
 
 
+def read_amounts(option: str, texts: Iterable[str], example: str) -> dict[str, float]:
+    """Each `NAME=NUMBER`."""
+    found = {}
+    for text in texts:
+        name, _, amount = (part.strip() for part in text.partition("="))
+        if not name or "," in amount or not cells.is_number(amount):
+            raise ValueError(f"{option} takes NAME=NUMBER, such as {example}, not {text!r}")
+        if name.casefold() in map(str.casefold, found):
+            raise ValueError(f"{option} gives {name} twice")
+        found[name] = cells.number(amount)
+    return found
+
+
 def read_steps(text: str) -> list[int] | None:
     """`1,2,10`; or None for `all`."""
     if text.strip().lower() == "all":
@@ -146,90 +140,3 @@ def read_shard(text: str | None) -> tuple[int, int] | None:
     if match is None or int(match[1]) >= int(match[2]):
         raise ValueError(f"--shard takes I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
     return int(match[1]), int(match[2])
-
-
-@dataclasses.dataclass(frozen=True)
-class Solver:
-    """The options that say how to solve. Calling it solves a model so."""
-
-    method_name: Annotated[str, Option("--method", help=f"{', '.join(METHODS)}.")] = "default"
-    tol: Annotated[float | None, Option(help="The error bound to reach; by default 1e-6.")] = None
-    rtol: Annotated[
-        float | None, Option(help="Bound each state's error by this share of its own value.")
-    ] = None
-    must_end: Annotated[
-        bool, Option("--must-end", help="At discount 1, count only policies that surely end.")
-    ] = False
-    temperature: Annotated[float | None, Option(help="Regularise by entropy: logit choice.")] = None
-    horizon: Annotated[int | None, Option(min=1, help="Solve for this many steps.")] = None
-    average: Annotated[bool, Option("--average", help="Maximise the long-run reward a step.")] = (
-        False
-    )
-    average_if_no_discount: bool = True
-    #: Gives the indices of the state that the average reward is from, if the user named one.
-    find_start: Callable[[jaxdp.MDP], Numbers] | None = dataclasses.field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        if self.horizon is not None and (self.average or self.method != "default"):
-            raise ValueError("--horizon goes with neither --average nor --method")
-        if self.horizon is not None or self.average:
-            options = {"--rtol": self.rtol, "--must-end": self.must_end}
-            refuse(options, "goes with neither --average nor --horizon")
-        if self.must_end:
-            refuse({"--temperature": self.temperature}, "does not go with --must-end")
-
-    @property
-    def method(self) -> str:
-        """The key of `METHODS` that starts with what was typed."""
-        typed = self.method_name.lower().replace("_", "-")
-        names = [name for name in METHODS if name.startswith(typed)]
-        if len(names) != 1:
-            raise unknown_name("method", self.method_name, METHODS)
-        return names[0]
-
-    def is_average(self, mdp: jaxdp.MDP) -> bool:
-        by_default = mdp.discount is None and self.average_if_no_discount
-        return self.horizon is None and (self.average or by_default)
-
-    def __call__(
-        self,
-        mdp: jaxdp.MDP,
-        initial_values: Numbers | None = None,
-        initial_policy: Numbers | None = None,
-        strict: bool = True,
-    ) -> jaxdp.Solution:
-        if self.must_end and not is_traced(mdp.discount) and mdp.discount != 1:
-            raise ValueError("--must-end needs --discount 1")
-        if mdp.discount is None:
-            refuse({"--rtol": self.rtol}, "needs a discount; give --discount")
-        if mdp.discount is None and not self.is_average(mdp):
-            advice = "which is 1 for a plain sum" if self.horizon else "or --average"
-            raise ValueError(f"this model has no discount; give --discount, {advice}")
-        if self.horizon is not None:
-            return jaxdp.solve_finite(
-                mdp, self.horizon, tol=self.tol, temperature=self.temperature, strict=strict
-            )
-        solve = functools.partial(jaxdp.solve, rtol=self.rtol, must_end=self.must_end)
-        if self.is_average(mdp):
-            start = None if self.find_start is None else self.find_start(mdp)
-            solve = functools.partial(jaxdp.solve_average, start=start)
-        return solve(
-            mdp,
-            METHODS[self.method],
-            tol=self.tol,
-            temperature=self.temperature,
-            initial_values=initial_values,
-            initial_policy=initial_policy,
-            strict=strict,
-        )
-
-    def even_if_hopeless(self, mdp: jaxdp.MDP) -> jaxdp.Solution:
-        """Solve a model in which it is an answer, not a mistake, that no state can end."""
-        if self.horizon is not None or self.is_average(mdp):
-            return self(mdp)
-        found = self(mdp, strict=False)
-        hopeless = ((found.values.ravel() == -jnp.inf) | mdp.terminal).all()
-        hopeless &= (found.status == jaxdp.Status.UNBOUNDED.value) & ~mdp.terminal.all()
-        status = jnp.where(hopeless, 0, found.status)
-        raise_on_failure(status, mdp, found)
-        return found._with(values=nan_where(found.values, status != 0), status=status)

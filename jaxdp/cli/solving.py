@@ -11,12 +11,19 @@ import jaxdp
 from jaxdp import MDP, History
 from jaxdp.backend.interruption import interruptibly
 from jaxdp.cli import report
-from jaxdp.cli.baseline import BaselineFile, GivenPolicy, baseline_losses, long_run_averages
+from jaxdp.cli.baseline import (
+    BaselineFile,
+    GivenPolicy,
+    baseline_losses,
+    check_baseline,
+    long_run_averages,
+)
 from jaxdp.cli.catalogue import names_a_table
 from jaxdp.cli.goals import AvoidLabel, GoalLabel, answer_goal, asks_for_goal
 from jaxdp.cli.outputs import PictureFile, check_outputs, saving_picture
 from jaxdp.cli.question import Question
-from jaxdp.cli.settings import METHODS, read_steps
+from jaxdp.cli.settings import read_steps
+from jaxdp.cli.solver import METHODS
 from jaxdp.cli.wording import refuse
 from jaxdp.io import cells, write_policy
 from jaxdp.problems.gridworld import is_grid
@@ -60,6 +67,13 @@ def solve(
         raise ValueError("--show goes with none of --average, --horizon and --temperature")
     if solver.must_end:
         refuse({"--show": show}, "does not go with --must-end")
+    check_baseline(solver, baseline)
+    if show or uniform:
+        refuse(
+            {"--limit": solver.limit, **solver.risks()}, "goes with neither --show nor --uniform"
+        )
+    if solver.limit:
+        refuse({"--initial-policy": initial_policy}, "does not go with --limit")
     if initial_policy and solver.horizon is not None:
         raise ValueError("a finite horizon is solved backwards, so it takes no --initial-policy")
     mdp = question.model()
@@ -76,8 +90,11 @@ def solve(
             text = report.table_text(mdp, values, None if uniform else policy, legend)
             print(f"After step {step}\n{text}\n")
     solution = interruptibly(solver, model, None, first)
-    shown_start = start if question.start or question.problem.umb or mdp.facts.episodic else None
+    has_start = question.start or question.problem.umb or solver.limit
+    shown_start = start if has_start or mdp.facts.episodic else None
     print(report.solution_text(mdp, solution, shown_start, legend, optimal=not uniform))
+    if isinstance(solution, jaxdp.Constrained):
+        print(f"\n{report.limits_text(mdp, solution, solver.limits_in(mdp), legend)}")
     if out:
         write_policy(out, mdp, solution, costs=costs)
     if present is not None:

@@ -30,6 +30,7 @@ def result_columns(sweep: Sweep, results: xr.Dataset, legend: Legend) -> Table:
     names = [sweep.jobs[group].action_names for group in groups]
     found: Table = {"start_value": [], "start_action": start_actions(results, names)}
     keys = [key for key in map(str, results) if key == "gain" or key not in RESERVED]
+    keys = [key for key in keys if key != "objective" or not legend.has_limits]
     for key in sorted(keys, key=lambda key: (key.startswith("baseline_"), key != "reward", key)):
         column = results[key].to_numpy().ravel()
         if legend.costs and key in _AS_COSTS:
@@ -58,6 +59,12 @@ def column_meanings(
         "discounted; negative if the baseline does better there by doing worse sooner",
         "baseline_states_differing": "the states in which the two take different actions",
     }
+    for name in found.keys() if legend.has_limits else ():
+        metric, _, figure = name.rpartition("_")
+        if figure == "usage":
+            known[name] = f"what the policy uses of the limit on {metric}, {legend.metric}"
+        elif figure == "price":
+            known[name] = f"what one more unit of the limit on {metric} would gain"
     average = f"on an average {step} of the best policy's long run, not discounted"
     for name in found.keys() - known:
         text = metrics.get(name, f"the {name}")

@@ -11,7 +11,7 @@ from jaxdp import Status, io
 from jaxdp.backend.arrays import working_dtype
 from jaxdp.backend.fingerprint import digest_of
 from jaxdp.cli import outputs
-from jaxdp.cli.baseline import BaselineFile
+from jaxdp.cli.baseline import BaselineFile, check_baseline
 from jaxdp.cli.describing import section
 from jaxdp.cli.question import Question
 from jaxdp.cli.settings import Points, read_ranges, read_shard
@@ -63,6 +63,8 @@ def sweep(
         inputs += frame.attrs["sources"]
     outputs.check_outputs(out, picture, *inputs, allow_zarr=True)
     plan = Plan(build, axes, frame, question.fixed, static or [])
+    question.check_free([column.key for column in plan.columns])
+    check_baseline(question.solver, baseline)
     if out:
         check_rows(out, plan.size)
     scratch = None
@@ -106,6 +108,7 @@ def _scratch_store(
     """A name beside `out` that the same command finds again."""
     request = digest_of(
         repr((question.files.reward, question.files.minimize)),
+        repr([variation.texts for variation in question.variations]),
         repr((question.fixed, question.solver, question.start, working_dtype().name, list(grid))),
         *(np.fromfile(path, np.uint8) for path in inputs if path),
         *(x if isinstance(x, np.ndarray) else repr(x) for x in grid.values()),

@@ -107,6 +107,8 @@ class Legend:
     horizon: int | None
     temperature: float | None
     must_end: bool = False
+    has_risk: bool = False
+    has_limits: bool = False
 
     @property
     def sign(self) -> int:
@@ -132,7 +134,15 @@ class Legend:
             meaning = f"the expected sum of each {step}'s {self.reward_noun}{span}, discounted"
         entropy = ", with the temperature's bonus for entropy" if self.temperature else ""
         among = ", among the policies that surely end" if self.must_end else ""
-        return f"{meaning}{entropy}{among}; {direction} is better"
+        among += ", for the best policy within the limits" if self.has_limits else ""
+        risk = ", adjusted for the risk" if self.has_risk else ""
+        return f"{meaning}{risk}{entropy}{among}; {direction} is better"
+
+    @property
+    def metric(self) -> str:
+        """What a limit is on, in words."""
+        step = self.terms.step
+        return f"a {step} in the long run" if self.average else "in all from the start, discounted"
 
     @property
     def dead_end(self) -> str:
@@ -142,5 +152,5 @@ class Legend:
 
     @property
     def action(self) -> str:
-        kind = "the likeliest action" if self.temperature else "the best action"
+        kind = "the likeliest action" if self.temperature or self.has_limits else "the best action"
         return f"{kind} at the start" + (f": {self.terms.actions}" if self.terms.actions else "")

@@ -16,6 +16,8 @@ from jaxdp.model import MDP
 if TYPE_CHECKING:
     from jaxdp import Solution
 
+#: An action whose chance is this near to 1 counts as sure.
+_SURE = 1e-7
 _NO_ACTION = ("", "(terminal)")
 
 
@@ -24,11 +26,24 @@ def _action_columns(mdp: MDP) -> list[str]:
     return ["action"] if len(shape) == 1 else [f"action_{i + 1}" for i in range(shape[1])]
 
 
+def mixes(mdp: MDP, solution: "Solution") -> list[str]:
+    """For each state where the policy is random, text such as `0: 0.25; 1: 0.75`; else none."""
+    table = np.reshape(solution.probabilities, (mdp.num_states, -1))  # type: ignore[arg-type]
+    texts = [""] * len(table)
+    for state in np.flatnonzero((table.max(1) < 1 - _SURE) & ~np.asarray(mdp.terminal)).tolist():
+        possible = np.flatnonzero(table[state] > _SURE / len(table[state])).tolist()
+        texts[state] = "; ".join(
+            f"{mdp.action_labels.describe(x)}: {table[state, x]:.7g}" for x in possible
+        )
+    return texts
+
+
 def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: bool = False) -> None:
     """Save a solution as a table with a row for each state.
 
     The columns are `step` if the horizon is finite, each state axis, `action` and `value`.
-    A terminal state has no action.
+    A terminal state has no action. After `solve_constrained`, `action` is the likeliest, and where
+    the policy is random, a column `chances` has each action's.
 
     Args:
         path: A `.csv`, `.tsv` or `.xlsx` file. It is replaced only once the new one is complete.
@@ -54,6 +69,8 @@ def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: boo
     results = dict(zip(_action_columns(mdp), actions.T, strict=True))
     values = np.ravel(solution.values)[: policy.size]
     results |= {"cost": 0 - values} if costs else {"value": values}
+    if hasattr(solution, "usage"):
+        results["chances"] = np.array(mixes(mdp, solution), object)
     if taken := table.keys() & results.keys():
         raise ValueError(f"a state axis cannot be named {taken.pop()!r} in a table; rename it")
     write_table(Path(path), {name: x.ravel().tolist() for name, x in (table | results).items()})
@@ -81,7 +98,7 @@ def read_policy(
     """
     parts = _action_columns(mdp)
     required = [*mdp.states, *parts]
-    known = dict.fromkeys([*required, "value", "cost", "step"])
+    known = dict.fromkeys([*required, "value", "cost", "step", "chances"])
     header = Header(known, {parts[0]: ["decision"]}, required)
     matrix = Matrix(mdp) if len(mdp.shape) == 2 and np.ndim(mdp.actions) == 1 else None
 
@@ -110,6 +127,10 @@ def _from_table(table: Columns, mdp: MDP) -> Int[np.ndarray, "*space"]:
     file, describe = table.sheet.name, mdp.space.describe
     if "step" in table.cells and "step" not in mdp.states:
         raise ValueError(f"{file} changes with the step; save a policy without a horizon")
+    if "chances" not in mdp.states and any(map(cells.label, table.cells.get("chances", ()))):
+        raise ValueError(
+            f"{file} holds a random policy; for its likeliest actions, delete the column chances"
+        )
     mark, parts = table.decimal_mark(table.cells), _action_columns(mdp)
 
     def places(name: str, labels: np.ndarray, absent: tuple[str, ...] = ()) -> list[int]:

@@ -19,8 +19,7 @@ from jaxdp.model.pairs import Pairs, Table
 from jaxdp.model.several import alike, combined
 from jaxdp.model.validation import Facts
 
-#: The name of the first state axis.
-PHASE = "phase"
+_AXIS = "phase"
 
 
 def periodic(models: Iterable[MDP], phases: LabelsLike | None = None) -> MDP:
@@ -57,7 +56,7 @@ def periodic(models: Iterable[MDP], phases: LabelsLike | None = None) -> MDP:
         discount=_by_phase([x.discount for x in listed], first),
         durations=_by_phase([x.durations for x in listed], first, by_pair=True),
         space=Space.of(
-            {PHASE: labels, **dict(zip(first.space.names, first.space.axes, strict=True))}
+            {_AXIS: labels, **dict(zip(first.space.names, first.space.axes, strict=True))}
         ),
         lazy_metrics={
             name: Partial(_joined_metric, [x.lazy_metrics[name] for x in listed])
@@ -68,11 +67,20 @@ def periodic(models: Iterable[MDP], phases: LabelsLike | None = None) -> MDP:
     )
 
 
+def has_phases(mdp: MDP) -> bool:
+    return mdp.space.names[0] == _AXIS and len(mdp.shape) > 1
+
+
+def without_phase(mdp: MDP) -> MDP:
+    """Only for the labels and the shape of one phase."""
+    return mdp._with(space=Space(mdp.space.axes[1:], mdp.space.names[1:]))
+
+
 def _check_match(models: Sequence[MDP]) -> None:
     first = models[0]
-    if PHASE in first.space.names:
+    if _AXIS in first.space.names:
         raise ValueError(
-            f"the models have a state axis {PHASE!r} already; list every phase at once"
+            f"the models have a state axis {_AXIS!r} already; list every phase at once"
         )
     if any(model.facts.is_uniformised for model in models):
         raise ValueError("a model from rates has no steps of its own; make the phase a state of it")

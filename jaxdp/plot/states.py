@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 
 from jaxdp.backend.shapes import AnyArray
 from jaxdp.model import MDP
-from jaxdp.model.labels import Space
-from jaxdp.model.periodic import PHASE
+from jaxdp.model.periodic import has_phases, without_phase
 from jaxdp.plot.axes import READABLE, colour_bar, heat_map, literal, new_axes, place, words
 from jaxdp.plot.infinite import mark_infinite
 from jaxdp.plot.scales import ActionScale
@@ -277,7 +276,7 @@ def solution(mdp: Models, solution: Solution, *, costs: bool = False, step: int 
     model, rest = _at_step(mdp, solution, step)
     if is_grid(model):
         return np.array([grid(model, rest, costs=costs)])
-    if model.space.names[0] == PHASE and len(model.shape) > 2:
+    if has_phases(model) and len(model.shape) > 2:
         return _phases(model, rest, costs)
     left, right = new_axes(2)
     return np.array([policy(model, rest, left), values(model, rest, right, costs=costs)])
@@ -285,8 +284,8 @@ def solution(mdp: Models, solution: Solution, *, costs: bool = False, step: int 
 
 def _phases(mdp: MDP, result: _Result, costs: bool) -> np.ndarray:
     """Some phases' policies, and the values in the first."""
-    one = mdp._with(space=Space(mdp.space.axes[1:], mdp.space.names[1:]), pairs=None)
-    labels, policies = mdp.states[PHASE].tolist(), _field(mdp, result, "policy")
+    one = without_phase(mdp)
+    labels, policies = mdp.space.axes[0].array.tolist(), _field(mdp, result, "policy")
     blank = np.asarray(mdp.terminal).reshape(mdp.shape) | _dead_ends(mdp, result)
     shown = np.linspace(0, len(labels) - 1, min(len(labels), _MOST_STEPS), dtype=int)
     axes, titles = new_axes(len(shown) + 1), [f"in phase {literal(x)}" for x in labels]

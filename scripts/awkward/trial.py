@@ -10,11 +10,20 @@ import numpy as np
 
 import jaxdp
 from jaxdp import Status
-from scripts.awkward import chains, structure
+from scripts.awkward import chains, decisions, structure
 from scripts.awkward.exact import NEARLY_ONE, UNBOUNDED, Exact
 from scripts.awkward.models import ACTIONS, Model, build, generate, tuned
 
-CRITERIA = ("discounted", "total", "average", "finite", "soft", "long_run", *structure.CRITERIA)
+CRITERIA = (
+    "discounted",
+    "total",
+    "average",
+    "finite",
+    "soft",
+    "long_run",
+    *structure.CRITERIA,
+    *decisions.CRITERIA,
+)
 #: The forms whose entries can be read one at a time; all but the first are sparse.
 _STORED = ("dense", "sparse", "scipy", "table")
 METHODS = {
@@ -37,6 +46,8 @@ class Setting(NamedTuple):
     @property
     def exists(self) -> bool:
         """See `tuned` for the methods "narrow" and "short"."""
+        if self.criterion in decisions.CRITERIA:
+            return self.method == "default" and decisions.exists(self.criterion, self.form)
         if self.method == "short":
             return self.criterion in ("discounted", "total", "long_run")
         if self.method in structure.ORDERED:
@@ -60,6 +71,8 @@ def run(setting: Setting, seeds: Iterable[int]) -> tuple[collections.Counter[str
     """How many ended in each status, and a line for each broken promise."""
     if setting.criterion == "long_run":
         trial = chains.trial(setting.form, setting.precision, setting.method)
+    elif setting.criterion in decisions.CRITERIA:
+        trial = decisions.trial(setting.criterion, setting.form, setting.precision)
     elif setting.criterion in structure.CRITERIA:
         trial = structure.trial(*setting)
     else:

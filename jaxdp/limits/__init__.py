@@ -1,0 +1,1 @@
+"""The best policy within limits on some metrics, and the trade-off between one and the reward."""
