@@ -17,7 +17,16 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from scripts.benchmarks import accelerator, first, interfaces, research, stored, structure, sweeps  # noqa: E402, F401
+from scripts.benchmarks import (  # noqa: E402, F401
+    accelerator,
+    decisions,
+    first,
+    interfaces,
+    research,
+    stored,
+    structure,
+    sweeps,
+)
 from scripts.benchmarks.timing import CASES, Row, installed, rows_of  # noqa: E402
 
 

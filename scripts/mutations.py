@@ -127,6 +127,27 @@ MUTATIONS = [
         "tests/model/test_padding.py",
     ),
     (
+        "the horizon of discounts above 1",
+        "criteria/discounted.py",
+        "(margin - rounding) / sums.max(), 0)",
+        "4 * (margin - rounding) / sums.max(), 0)",
+        "tests/test_promise.py -k uneven",
+    ),
+    (
+        "the levels of the entropic risk",
+        "bellman/entropic.py",
+        "(level - values), 2 * depth)",
+        "(level - values), 0)",
+        "tests/test_promise.py -k entropic",
+    ),
+    (
+        "the gap of a solve within limits",
+        "limits/constrained.py",
+        "jnp.maximum(end.upper - figures[0],",
+        "jnp.maximum(0,",
+        "tests/test_promise.py -k limits",
+    ),
+    (
         "the tie rule",
         "bellman/operator.py",
         "keep = best - held <=",

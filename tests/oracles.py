@@ -145,3 +145,27 @@ def car_rental_tensor(
             R[s, a] += price * rented[cars]
         P[s, a] = row
     return P, R
+
+
+def backward(steps, final=0.0):
+    """Plain backward recursion over `(P, R, discount)`: the values and the policies."""
+    values, policies = [np.broadcast_to(final, len(steps[0][0]))], []
+    for P, R, discount in reversed(steps):
+        q = R + discount * (P @ values[0])
+        values, policies = [q.max(1), *values], [q.argmax(1), *policies]
+    return np.array(values), np.array(policies)
+
+
+def within_limits(P, R, metrics, limits, discount=None, start=None, durations=1.0):
+    """The linear programme over the visits to each pair: its optimum and the limits' prices.
+    With no discount it is the long run's, for one unit of time."""
+    allowed = np.isfinite(R).ravel()
+    flow = (np.eye(len(P))[:, None] - (discount or 1) * P).reshape(-1, len(P))[allowed].T
+    if discount is None:
+        flow = np.vstack([flow, np.broadcast_to(durations, R.shape).ravel()[allowed]])
+        start = np.eye(len(flow))[-1]
+    used = np.reshape(metrics, (len(limits), -1))[:, allowed]
+    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    result = optimize.linprog(-R.ravel()[allowed], used, limits, flow, start, options=tight)
+    assert result.success
+    return -result.fun, -result.ineqlin.marginals

@@ -18,6 +18,11 @@ SLICE = {
     "soft table modified float64": [2786, 12590, 18684],
     "must_end sparse ordered float64": [],
     "total dense short float64": [],
+    "uneven dense default float64": [],
+    "rates sparse default float32": [],
+    "schedule scipy default float32": [],
+    "entropic factored default float64": [],
+    "l1 eliminating default float64": [],
 }
 #: Each of these compiles for ten seconds or more.
 THOROUGH = {
@@ -31,12 +36,18 @@ THOROUGH = {
     "multichain sparse default float64": [],
     "long_run sparse narrow float32": [],
     "average scipy narrow float64": [],
+    "durations sparse default float64": [],
+    "periodic factored default float32": [],
+    "worst_of recomputed default float64": [],
+    "interval sparse default float32": [],
+    "limits sparse default float64": [],
+    "long_limits dense default float64": [],
 }
 
 
 @pytest.mark.parametrize("words", thorough_except(SLICE, SLICE | THOROUGH))
 def test_no_false_certificate_and_no_needless_refusal(words):
-    count = 30 if words.startswith("soft") else 150
+    count = 30 if words.startswith(("soft", "entropic", "l1")) else 150
     statuses, faults = run(Setting(*words.split()), [*range(count), *(SLICE | THOROUGH)[words]])
     assert faults == []
     assert statuses["CONVERGED"] > count / 2

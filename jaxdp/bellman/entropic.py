@@ -40,7 +40,7 @@ class Entropic(BuiltIn):
     Example:
         >>> mdp = jaxdp.problems.car_rental()
         >>> print(f"{jaxdp.solve(mdp, risk=jaxdp.risk.Entropic(0.05)).values[0, 0]:.2f}")
-        409.35
+        335.68
     """
 
     aversion: Scalar

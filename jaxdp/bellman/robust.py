@@ -90,8 +90,8 @@ class L1(_Robust):
 
     Example:
         >>> mdp = jaxdp.MDP([[[0.5, 0.5]], [[0.5, 0.5]]], [0.0, 1.0], 0.9)
-        >>> jaxdp.solve(mdp, risk=jaxdp.risk.L1(0.2)).values.round(4).tolist()
-        [3.6, 4.6]
+        >>> print(jaxdp.solve(mdp, risk=jaxdp.risk.L1(0.2)).values.round(4))
+        [3.6 4.6]
     """
 
     radius: AnyArray
@@ -143,8 +143,8 @@ class Interval(_Robust):
     Example:
         >>> chances = np.full((2, 1, 2), 0.5)
         >>> risk = jaxdp.risk.Interval(chances - 0.1, chances + 0.1)
-        >>> jaxdp.solve(jaxdp.MDP(chances, [0.0, 1.0], 0.9), risk=risk).values.round(4).tolist()
-        [3.6, 4.6]
+        >>> print(jaxdp.solve(jaxdp.MDP(chances, [0.0, 1.0], 0.9), risk=risk).values.round(4))
+        [3.6 4.6]
     """
 
     lower: ByEntry

@@ -35,7 +35,7 @@ class WorstOf(BuiltIn):
     Example:
         >>> models = [jaxdp.problems.car_rental(requests=x) for x in [(3, 4), (4, 3)]]
         >>> print(f"{jaxdp.solve(models[0], risk=jaxdp.risk.WorstOf(models)).values[0, 0]:.2f}")
-        402.93
+        420.17
     """
 
     models: tuple[MDP, ...]

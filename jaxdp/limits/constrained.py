@@ -158,6 +158,7 @@ def _find(task: Task, limits: Vector, tol: Scalar | None) -> _Found:
     bound = bound * (1 + 4 * task.roundoff) + 2 * task.roundoff * jnp.abs(figures[0])
     usage_bounds = jnp.maximum(errors[1:], excess)
     size = jnp.maximum(end.size, (end.prices * programme.scales).sum())
+    size = jnp.where(end.size <= bound, jnp.maximum(size, task.reach[0]), size)  # 0 has no size.
     worst = jnp.maximum(aim, budgets.WORST_PRECISION * size) if tol is None else aim
     is_proved = (bound <= worst) & (
         usage_bounds <= budgets.WORST_PRECISION * programme.scales

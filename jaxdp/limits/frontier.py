@@ -181,6 +181,7 @@ def _frontier(asked: Asked, tol: Scalar | None, metric: str, room: int) -> Front
     prices = jnp.where(run > 0, jnp.diff(objective) / run, 0)
     bound = (end.gap + 4 * end.errors.max()) * (1 + 8 * task.roundoff)
     size = jnp.maximum(end.size, jnp.abs(usage).max())
+    size = jnp.where(size <= bound, task.reach.max(), size)  # 0 has no size.
     worst = budgets.WORST_PRECISION * size if tol is None else tol
     status = jnp.where(end.status, end.status, flag(~(bound <= worst), Status.PRECISION))
     curves = (nan_where(x, status != 0) for x in (usage[:-1], objective[:-1], prices))

@@ -77,7 +77,7 @@ def test_a_risk_may_read_the_rows():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("form", ["sparse", "scipy", "factored"])
+@pytest.mark.parametrize("form", ["sparse", "scipy", "factored", "recomputed"])
 def test_other_forms_with_no_end(form):
     P, R = forms.dense_model(forms.THETA)[:2]
     values = np.zeros(len(P))
@@ -134,7 +134,7 @@ def test_what_has_no_proof_is_refused_by_name():
         "`ends`": lambda: jaxdp.solve(model(ending), risk=risk),
         "in_place": lambda: jaxdp.solve(model(), METHODS["in_place"], risk=risk),
         "stochastic": lambda: jaxdp.evaluate(model(), uniform, risk=risk),
-        "store=True": lambda: jaxdp.solve(forms.build("recomputed", forms.THETA, 0.9), risk=risk),
+        "one discount": lambda: jaxdp.solve(model().replace(discount=np.full(12, 0.9)), risk=risk),
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
