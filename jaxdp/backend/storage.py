@@ -61,6 +61,6 @@ def factor_room(states: int, entries: int) -> int:
     return min(states * states, 2**15 + min(8 * entries, 2**26))
 
 
-#: The widest row in which a robust backup compares every entry with every other, and does not
-#: bisect.
-COMPARED_ROW = 32
+#: A robust backup is written out term by term in a table of at least so many entries, whose rows
+#: have at most so many. Gain: 6 on 100,000 x 5 x 20, for a second of compilation.
+WRITTEN_OUT_FROM, WIDEST_WRITTEN_OUT = 2**16, 24

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from jaxdp.backend import is_traced, static
 from jaxdp.backend.arrays import nan_where, reduce_together, unit_roundoff
 from jaxdp.backend.convert import as_floats, brief
-from jaxdp.backend.shapes import AnyArray, ByState, Flag, Floats, Number, Scalar, Values
+from jaxdp.backend.shapes import ByState, Flag, Floats, Number, Scalar, Values
 from jaxdp.bellman.risk import Attached, BuiltIn
 from jaxdp.forms.audit import holds_foreign
 from jaxdp.forms.base import Form
@@ -130,7 +130,7 @@ class _Level(NamedTuple):
 
     level: Scalar
     found: Floats
-    waiting: AnyArray
+    waiting: Bool[Array, "*shape"]
     is_done: Flag
 
     @staticmethod

@@ -4,18 +4,22 @@ For both sets, the worst row has a fixed part, and pours the rest into the lowes
 each up to its capacity. So all that has to be found is the level that this reaches.
 """
 
+import abc
+import math
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import PyTree
 
-from jaxdp.backend import is_traced
+from jaxdp.backend import is_traced, static
 from jaxdp.backend.arrays import pick_rows, take
-from jaxdp.backend.convert import as_floats, brief, snapshot
+from jaxdp.backend.convert import as_floats, brief, defensive_copy, snapshot
 from jaxdp.backend.shapes import AnyArray, ByEntry, ByState, Numbers, Policy, Scalar, Values
-from jaxdp.backend.storage import COMPARED_ROW
+from jaxdp.backend.storage import WIDEST_WRITTEN_OUT, WRITTEN_OUT_FROM
+from jaxdp.bellman.pouring import Vessels, total
 from jaxdp.bellman.risk import Attached, BuiltIn
 from jaxdp.forms.audit import holds_foreign
 from jaxdp.forms.base import Form, Rows
@@ -28,7 +32,20 @@ class _Doubted(Form):
     """Stored rows, and the numbers `[S, A, ...]` that say how far each may be off."""
 
     form: Form
-    numbers: tuple[AnyArray, ...]
+    numbers: PyTree
+    #: As for `Vessels`. It is decided for the whole model, and holds for any of its rows.
+    written_out: bool = static()
+
+    @staticmethod
+    def of(form: Form, numbers: PyTree) -> _Doubted:
+        width = form.row_width
+        is_large = math.prod(form.shape) * width >= WRITTEN_OUT_FROM
+        return _Doubted(form, numbers, is_large and width <= WIDEST_WRITTEN_OUT)
+
+    def rows(self) -> Rows:
+        rows = self.form.rows()
+        assert rows is not None
+        return rows
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -45,6 +62,17 @@ class _Doubted(Form):
         return pick_rows(self, policy)
 
 
+class _Choice(NamedTuple):
+    """The parts of nature's rows."""
+
+    #: What each entry has for sure; and what goes to the lowest entry with some capacity.
+    floors: ByEntry | None
+    to_lowest: ByState | None
+    capacities: ByEntry
+    #: The rest.
+    poured: ByState
+
+
 class _Robust(BuiltIn):
     def _stored(self, form: Form) -> Form:
         """The form, or its rows if it cannot be cut up."""
@@ -55,25 +83,46 @@ class _Robust(BuiltIn):
             )
         return form if form.row_width and not holds_foreign(form) else Sparse(*rows)
 
-    def _worst(self, rows: Rows, numbers: tuple[AnyArray, ...], values: Values) -> ByEntry:
-        """Nature's probabilities."""
-        raise NotImplementedError
-
-    def _chosen(self, form: Form, values: Values) -> Rows:
-        assert isinstance(form, _Doubted)
-        rows = form.form.rows()
-        assert rows is not None
-        return rows._replace(probabilities=self._worst(rows, form.numbers, values))
+    @abc.abstractmethod
+    def _choice(self, form: _Doubted) -> _Choice: ...
 
     def next_values(self, form: Form, values: Values) -> ByState:
-        rows = self._chosen(form, values)
-        return (rows.probabilities * take(values, rows.successors)).sum(-1)
+        assert isinstance(form, _Doubted)
+        return (_at_once if form.written_out else _by_worst_rows)(self, form, values)
 
     def rounding(self, relative: Scalar, size: Scalar) -> Scalar:
         return 8 * relative * size
 
-    def linearise(self, form: Form, values: Values) -> Form:
-        return Sparse(*self._chosen(form, values))
+    def linearise(self, form: Form, values: Values) -> Sparse:
+        assert isinstance(form, _Doubted)
+        choice, successors = self._choice(form), form.rows().successors
+        vessels = Vessels(values, successors, choice.capacities, form.written_out)
+        chances = vessels.poured(choice.poured)
+        if choice.floors is not None:
+            chances += choice.floors
+        if choice.to_lowest is not None:
+            chances += vessels.shared_at(vessels.lowest(), choice.to_lowest)
+        return Sparse(successors, chances)
+
+
+def _by_worst_rows(risk: _Robust, form: _Doubted, values: Values) -> ByState:
+    worst = risk.linearise(form, values)
+    return (worst.probabilities * take(values, worst.successors)).sum(-1)
+
+
+@jax.custom_jvp
+def _at_once(risk: _Robust, form: _Doubted, values: Values) -> ByState:
+    """The same in one pass, which never forms those rows."""
+    choice, successors = risk._choice(form), form.rows().successors
+    vessels = Vessels(values, successors, choice.capacities, written_out=True)
+    worth = vessels.worth(choice.poured)
+    if choice.floors is not None:
+        for k in range(form.row_width):
+            worth += choice.floors[..., k] * take(values, successors[..., k])
+    return worth if choice.to_lowest is None else worth + choice.to_lowest * vessels.lowest()
+
+
+_at_once.defjvp(lambda primals, tangents: jax.jvp(_by_worst_rows, primals, tangents))
 
 
 class L1(_Robust):
@@ -116,14 +165,11 @@ class L1(_Robust):
             raise ValueError(f"radius has shape {radius.shape}, but (S, A) is {table.shape}")
         moved = jnp.where(radius >= 0, jnp.minimum(radius / 2, 1), 0)
         moved = jnp.broadcast_to(moved[:, None] if moved.ndim == 1 else moved, table.shape)
-        form = _Doubted(self._stored(table.form), (moved,))
+        form = _Doubted.of(self._stored(table.form), moved)
         return self, table._with(form=form), self._refusing(facts, (radius >= 0).all())
 
-    def _worst(self, rows: Rows, numbers: tuple[AnyArray, ...], values: Values) -> ByEntry:
-        (moved,), chances = numbers, rows.probabilities
-        heights = _Heights.of(values, rows.successors, chances)
-        lowest = jnp.where(chances > 0, heights.entries, jnp.inf).min(-1)
-        return heights.poured(1 - moved) + heights.shared_at(lowest, moved)
+    def _choice(self, form: _Doubted) -> _Choice:
+        return _Choice(None, form.numbers, form.rows().probabilities, 1 - form.numbers)
 
 
 class Interval(_Robust):
@@ -155,12 +201,13 @@ class Interval(_Robust):
     )
 
     def __init__(self, lower: Numbers, upper: Numbers) -> None:
-        least, most = snapshot((as_floats(lower, "lower"), as_floats(upper, "upper")))
+        least, most = as_floats(lower, "lower"), as_floats(upper, "upper")
         if least.ndim != 3 or least.shape != most.shape:
             raise ValueError(
                 "lower and upper must have one shape [S, A, successors], "
                 f"not {least.shape} and {most.shape}"
             )
+        least, most = (x if is_traced(x) else defensive_copy(x) for x in (least, most))
         vars(self).update(lower=least, upper=most)
 
     def _under(self, actions: Policy) -> Interval:
@@ -178,74 +225,32 @@ class Interval(_Robust):
             cause = str(error).removeprefix("rewards by successor ")
             raise ValueError(f"the bounds of Interval {cause}") from None
 
-        possible = rows.probabilities > 0
-        lower, upper = (jnp.where(possible, x, 0).astype(discount.dtype) for x in (lower, upper))
-        lower, upper = jnp.where(lower < 0, 0, lower), jnp.where(upper > 1, 1, upper)
-        least, most = lower.sum(-1), upper.sum(-1)
+        bounds = lower.astype(discount.dtype), upper.astype(discount.dtype)
+        doubted = _Doubted.of(form, (*bounds, jnp.ones(form.shape, discount.dtype)))
+        lower, upper = lax.stop_gradient(self._bounds(doubted))
+        least, most, crossed = (
+            total(x, doubted.written_out) for x in (lower, upper, jnp.maximum(lower - upper, 0))
+        )
         slack = row_tolerance(form.row_width, self.lower, self.upper)
-        valid = (lower <= upper).all(-1) & (least <= 1 + slack) & (most >= 1 - slack)
-        # Bounds that miss 1 only by rounding are scaled to meet it.
-        excess = lax.stop_gradient(jnp.where(least > 1, least, 1) * jnp.where(most < 1, most, 1))
-        scale = jnp.where(valid, 1 / excess, 0)[..., None]
-        lower, upper = (jnp.where(valid[..., None], x, 0) * scale for x in (lower, upper))
+        valid = (crossed == 0) & (least <= 1 + slack) & (most >= 1 - slack)
         facts = self._refusing(facts, (valid.T | table.if_terminal(True, ~table.allowed)).all())
-        return self, table._with(form=_Doubted(form, (lower, upper - lower))), facts
+        # Bounds that miss 1 only by rounding are scaled to meet it.
+        scale = jnp.where(valid, 1 / (jnp.maximum(least, 1) * jnp.minimum(most, 1)), 0)
+        return self, table._with(form=doubted._with(numbers=(*bounds, scale))), facts
 
-    def _worst(self, rows: Rows, numbers: tuple[AnyArray, ...], values: Values) -> ByEntry:
-        lower, room = numbers
-        return lower + _Heights.of(values, rows.successors, room).poured(1 - lower.sum(-1))
+    def _bounds(self, form: _Doubted) -> tuple[ByEntry, ByEntry]:
+        lower, upper, scale = form.numbers
+        lower, upper = jnp.where(lower < 0, 0, lower), jnp.where(upper > 1, 1, upper)
+        counts = (form.rows().probabilities > 0) & (scale[..., None] > 0)
+        lower, upper = (jnp.where(counts, x, 0) * scale[..., None] for x in (lower, upper))
+        return lower, upper
+
+    def _choice(self, form: _Doubted) -> _Choice:
+        lower, upper = self._bounds(form)
+        return _Choice(lower, None, upper - lower, 1 - total(lower, form.written_out))
 
 
 def _of_actions(array: AnyArray, actions: Policy) -> AnyArray:
     if len(array) != len(actions):
         raise ValueError(f"the risk has numbers for {len(array)} states, not {len(actions)}")
     return jnp.asarray(array).at[np.arange(len(array)), actions].get(mode="fill")[:, None]
-
-
-class _Heights(NamedTuple):
-    """The values of all states and of each row's entries, which carry no derivative."""
-
-    states: Values
-    entries: ByEntry
-    capacities: ByEntry
-
-    @staticmethod
-    def of(values: Values, successors: AnyArray, capacities: ByEntry) -> _Heights:
-        fixed = lax.stop_gradient(values)
-        return _Heights(fixed, take(fixed, successors), capacities)
-
-    def poured(self, amount: ByState) -> ByEntry:
-        """What each entry gets, if the lowest are filled first."""
-        level = self._level(jnp.maximum(lax.stop_gradient(amount), 0))
-        full = self._below(level)
-        return full + self.shared_at(level, amount - full.sum(-1))
-
-    def shared_at(self, level: ByState, amount: ByState) -> ByEntry:
-        """The amount, shared among the entries at this level by their capacities."""
-        tied = jnp.where(self.entries == level[..., None], self.capacities, 0)
-        total = tied.sum(-1, keepdims=True)
-        return tied / jnp.where(total > 0, total, 1) * amount[..., None]
-
-    def _below(self, level: ByState) -> ByEntry:
-        return jnp.where(self.entries < level[..., None], self.capacities, 0)
-
-    def _level(self, amount: ByState) -> ByState:
-        """The highest entry with some capacity, below which no more than the amount fits."""
-        fixed = lax.stop_gradient(self)
-        usable = jnp.where(fixed.capacities > 0, fixed.entries, -jnp.inf)
-        if usable.shape[-1] <= COMPARED_ROW:
-            lower = fixed.entries[..., None, :] < fixed.entries[..., None]
-            below = jnp.where(lower, fixed.capacities[..., None, :], 0).sum(-1)
-            return jnp.where(below <= amount[..., None], usable, -jnp.inf).max(-1)
-
-        ordered = jnp.sort(fixed.states)
-
-        def halve(turn: AnyArray, rank: AnyArray) -> AnyArray:
-            higher = jnp.minimum(rank + (1 << bits - 1 - turn), ordered.size - 1)
-            return jnp.where(fixed._below(take(ordered, higher)).sum(-1) <= amount, higher, rank)
-
-        bits = ordered.size.bit_length()
-        rank = lax.fori_loop(
-            jnp.int32(0), jnp.int32(bits), halve, jnp.zeros(amount.shape, jnp.int32)
-        )
-        return jnp.where(usable <= take(ordered, rank)[..., None], usable, -jnp.inf).max(-1)

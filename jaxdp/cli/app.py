@@ -27,7 +27,7 @@ from jaxdp.cli.frontier import frontier
 from jaxdp.cli.question import Question
 from jaxdp.cli.report import in_one_line
 from jaxdp.cli.sensitivity import sensitivity
-from jaxdp.cli.settings import Solver
+from jaxdp.cli.solver import Solver
 from jaxdp.cli.solving import solve
 from jaxdp.cli.sweeping import sweep
 from jaxdp.cli.wording import BAD_INPUT, FAILED, INTERRUPTED

@@ -113,7 +113,7 @@ def read_range(text: str, build: Builder) -> tuple[str, Float[np.ndarray, " poin
 
 def read_amounts(option: str, texts: Iterable[str], example: str) -> dict[str, float]:
     """Each `NAME=NUMBER`."""
-    found = {}
+    found: dict[str, float] = {}
     for text in texts:
         name, _, amount = (part.strip() for part in text.partition("="))
         if not name or "," in amount or not cells.is_number(amount):

@@ -16,6 +16,7 @@ from jaxdp.backend.shapes import Numbers
 from jaxdp.cli.settings import read_amounts
 from jaxdp.cli.wording import refuse
 from jaxdp.model.names import find_name, unknown_name
+from jaxdp.risk import L1, Entropic, Risk, WorstOf
 from jaxdp.solver.solution import raise_on_failure
 
 #: With no method, the library may also solve a model a component at a time.
@@ -26,7 +27,7 @@ METHODS: dict[str, jaxdp.Method | None] = {
     "policy-iteration": jaxdp.PolicyIteration(),
     "modified-policy-iteration": jaxdp.ModifiedPolicyIteration(),
 }
-_RISKS = {"entropic": jaxdp.risk.Entropic, "l1": jaxdp.risk.L1}
+_RISKS = {"entropic": Entropic, "l1": L1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,9 +100,9 @@ class Solver:
         given = read_amounts("--limit", self.limit or (), "moved=0.1")
         return {self.metric_of(mdp, name): most for name, most in given.items()}
 
-    def _risk(self, params: Mapping[str, object]) -> jaxdp.risk.Risk | None:
+    def _risk(self, params: Mapping[str, object]) -> Risk | None:
         if self.alternatives:
-            return jaxdp.risk.WorstOf(self.alternatives(params))
+            return WorstOf(self.alternatives(params))
         if self.risk is None:
             return None
         ((kind, amount),) = read_amounts("--risk", [self.risk], "entropic=0.05").items()

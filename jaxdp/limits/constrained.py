@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Int
 
 from jaxdp.backend import bounded_jit, budgets, is_traced
 from jaxdp.backend.arrays import nan_where
@@ -135,7 +136,7 @@ class _Found(NamedTuple):
     turns: Integer
     #: The programme of the policies that are mixed, in order; and those policies.
     programme: Programme
-    actions: AnyArray
+    actions: Int[Array, "n S"]
 
 
 def _find(task: Task, limits: Vector, tol: Scalar | None) -> _Found:
@@ -196,7 +197,7 @@ def _at_basis(inputs: tuple[Task, Vector], found: _Found) -> _Best:
 def _solve(
     asked: Asked,
     most: list[AnyArray],
-    tol: Scalar | None,
+    tol: Number | None,
     durations: AnyArray | None,
     names: tuple[str, ...],
 ) -> Constrained:

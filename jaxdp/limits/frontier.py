@@ -173,7 +173,7 @@ def _refuse(primals: PyTree, tangents: PyTree) -> PyTree:
 
 
 @functools.partial(bounded_jit, static=("metric", "room"))
-def _frontier(asked: Asked, tol: Scalar | None, metric: str, room: int) -> Frontier:
+def _frontier(asked: Asked, tol: Number | None, metric: str, room: int) -> Frontier:
     task = _never_differentiated(Task.of(asked, (metric,), tol))
     end = one_by_one(task.table.tuning, functools.partial(_walk, room=room), task, tol)
     objective, usage = end.points[jnp.minimum(jnp.arange(room + 1), end.settled - 1)].T
@@ -184,5 +184,7 @@ def _frontier(asked: Asked, tol: Scalar | None, metric: str, room: int) -> Front
     size = jnp.where(size <= bound, task.reach.max(), size)  # 0 has no size.
     worst = budgets.WORST_PRECISION * size if tol is None else tol
     status = jnp.where(end.status, end.status, flag(~(bound <= worst), Status.PRECISION))
-    curves = (nan_where(x, status != 0) for x in (usage[:-1], objective[:-1], prices))
-    return Frontier(metric, *curves, end.settled, bound, status)
+    usage, objective, prices = (
+        nan_where(x[:room], status != 0) for x in (usage, objective, prices)
+    )
+    return Frontier(metric, usage, objective, prices, end.settled, bound, status)

@@ -13,7 +13,17 @@ from jaxdp.analysis.shares import Shares, differentiable_shares, find_shares
 from jaxdp.backend import Record, budgets, is_traced
 from jaxdp.backend.arrays import careful_sum, norm, sum_roundings, unit_roundoff
 from jaxdp.backend.batching import one_by_one
-from jaxdp.backend.shapes import ByAction, Integer, LinearMap, Numbers, Policy, Scalar, Values
+from jaxdp.backend.shapes import (
+    AnyArray,
+    ByAction,
+    Integer,
+    LinearMap,
+    Number,
+    Numbers,
+    Policy,
+    Scalar,
+    Values,
+)
 from jaxdp.bellman import Bellman
 from jaxdp.criteria.average import Average
 from jaxdp.criteria.base import Criterion
@@ -37,7 +47,7 @@ class Asked(NamedTuple):
     mdp: MDP
     start: Start | None
     #: As `MDP._per_unit_of_time` gives it.
-    length: Scalar | None
+    length: AnyArray | None
 
     @staticmethod
     def of(mdp: MDP, names: Iterable[str], start: Numbers | None, average: bool) -> Asked:
@@ -85,7 +95,7 @@ class Task(Record):
     start: Values
 
     @staticmethod
-    def of(asked: Asked, names: tuple[str, ...], tol: Scalar | None) -> Task:
+    def of(asked: Asked, names: tuple[str, ...], tol: Number | None) -> Task:
         mdp, table = asked.mdp, asked.mdp.pairs.as_table()
         if mdp.discount is None and table.form.ending() is not None:
             raise ValueError("a model with `ends` has no long run; use a discount")

@@ -19,7 +19,6 @@ from jaxdp.backend.shapes import (
     MaskByState,
     Number,
     Numbers,
-    Scalar,
     StateMask,
     Values,
 )
@@ -263,7 +262,8 @@ class MDP(Record):
         except ValueError as error:
             raise ValueError(str(error).replace("a probability is", "a rate is")) from None
 
-        discount, continuing = ticks.discount, mdp.continuing
+        discount: AnyArray = ticks.discount
+        continuing = mdp.continuing
         if not is_traced(rate):
             discount, continuing = (discount, True) if rate else (np.ones((), mdp.dtype), False)
             if rate and not is_traced(discount) and discount == 1:
@@ -361,7 +361,7 @@ class MDP(Record):
         pairs, facts, discount = timing.with_one_discount(self.pairs, self.facts, self.discount)
         return self._with(pairs=pairs, facts=facts, discount=discount)
 
-    def _per_unit_of_time(self) -> tuple[MDP, Scalar | None]:
+    def _per_unit_of_time(self) -> tuple[MDP, AnyArray | None]:
         """A model with the same long run, no discount and no durations; and, if this one has
         durations, what its relative values are multiplied by to be this one's."""
         if self.durations is None:

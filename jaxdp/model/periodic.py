@@ -102,7 +102,7 @@ def _have_same_labels(model: MDP, other: MDP) -> bool:
     return all(map(np.array_equal, *labels, strict=True))
 
 
-def _by_phase(numbers: list[AnyArray | None], like: MDP, by_pair: bool = False) -> AnyArray | None:
+def _by_phase(numbers: list[PyTree], like: MDP, by_pair: bool = False) -> AnyArray | None:
     """Discounts or durations: one number, if that is known to do; else for each state or pair."""
     if (first := numbers[0]) is None:
         return None

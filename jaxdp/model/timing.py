@@ -116,7 +116,7 @@ _surviving = bounded_jit(_survive, static=("shape",))
 @bounded_jit
 def per_unit_of_time(
     pairs: Pairs, facts: Facts, durations: AnyArray
-) -> tuple[Table, Facts, Scalar]:
+) -> tuple[Table, Facts, AnyArray]:
     """Steps of one length that have the same long run, by Schweitzer's transformation.
 
     Each pays its pair's reward for one unit of time, and moves on with a chance that makes the

@@ -237,9 +237,9 @@ class Plan(NamedTuple):
     def explain(self, faults: Indices) -> None:
         """If some step's status is concrete and not 0, check that step again untraced, which
         raises with the cause."""
-        if is_traced(faults) or not np.any(faults := np.asarray(faults)):
+        if is_traced(faults) or not np.asarray(faults).any():
             return
-        time = int(np.flatnonzero(faults)[0])
+        time = int(np.flatnonzero(np.asarray(faults))[0])
         mdp = self.schedule.at(time)
         if faults[time] == Status.INVALID_POLICY:
             try:

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -20,7 +21,7 @@ from jaxdp.model import MDP
 from jaxdp.solver import arguments
 from jaxdp.solver.run import status_under_risk
 from jaxdp.solver.schedule import Plan, Step
-from jaxdp.solver.solution import Solution, action_numbers, published
+from jaxdp.solver.solution import Numeric, Solution, action_numbers, published
 
 
 class _Later(NamedTuple):
@@ -40,7 +41,7 @@ class _Decision(NamedTuple):
     after: Values
     policy: Policy
     log_probabilities: ByAction | None
-    labels: AnyArray | None
+    labels: Numeric | None
     fault: Integer
 
 
@@ -97,10 +98,10 @@ def induct(
     """The plan's policy is followed; if it has none, the best is found. It has a step or more."""
     schedule = plan.schedule
     first, times = schedule.first, np.arange(schedule.length)
-    zero = np.zeros((), first.dtype)
+    zero, status = jax.device_put((np.zeros((), first.dtype), np.int32(0)))
     step = _Backward(request, temperature, risk, plan.stationary)
     given = times == 0, times == times[-1], plan.by_step
-    last = _Later(final, zero, zero, zero, zero, np.int32(0))
+    last = _Later(final, zero, zero, zero, zero, status)
     now, decisions = schedule.scan(step, last, given, reverse=True)
     plan.explain(decisions.fault)
     found = _assemble(now, decisions, first.shape, first.action_labels.text, strict)

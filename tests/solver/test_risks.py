@@ -130,9 +130,21 @@ def test_entropic_and_worst_of_in_every_form(form):
 
 
 @pytest.mark.thorough
-def test_wide_rows_agree_with_narrow_ones():
-    wide = MDP(jaxdp.Sparse(np.tile(np.arange(5), (5, 2, 8)), np.tile(P, 8) / 8), R, 0.9)
-    assert_certified(jaxdp.solve(wide, risk=L1(0.5)), iterate(robust(l1_vertices, 0.5)))
+@pytest.mark.parametrize("name", ["l1", "interval"])
+def test_large_tables_whose_backups_are_written_out(name):
+    copies, (_, truth, size) = 1400, RISKS[name]
+    successors = np.broadcast_to(np.arange(5 * copies).reshape(-1, 1, 1, 5), (copies, *P.shape))
+    chances = np.tile(P, (copies, 1, 1))
+    mdp = MDP(
+        jaxdp.Sparse(successors.reshape(chances.shape), chances), np.tile(R, (copies, 1)), 0.9
+    )
+
+    def solve(x):
+        return jaxdp.solve(mdp, risk=L1(x) if name == "l1" else Interval(chances - x, chances + x))
+
+    assert_certified(solve(size), np.tile(iterate(truth(size)), copies))
+    low, high = (iterate(truth(size + x))[0] for x in (-1e-6, 1e-6))
+    assert jax.grad(lambda x: solve(x).values[0])(size) == pytest.approx((high - low) / 2e-6)
 
 
 @pytest.mark.thorough
