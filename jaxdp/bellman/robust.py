@@ -55,6 +55,18 @@ class _Doubted(Form):
     def row_width(self) -> int:
         return self.form.row_width
 
+    def in_one_column(self) -> Self:
+        """As if each pair were a state with one action. XLA vectorises only over such an axis."""
+        return jax.tree.map(lambda array: array.reshape(-1, 1, *array.shape[2:]), self)
+
+    def parts(self) -> list[_Doubted]:
+        """Its columns, if it is written out, so that XLA stores no array for all of them."""
+
+        def column(k: int) -> _Doubted:
+            return jax.tree.map(lambda x: x[..., k : k + 1] if x.ndim == 3 else x, self)
+
+        return list(map(column, range(self.row_width))) if self.written_out else [self]
+
     def expect(self, values: Values) -> ByState:
         return self.form.expect(values)
 
@@ -113,13 +125,17 @@ def _by_worst_rows(risk: _Robust, form: _Doubted, values: Values) -> ByState:
 @jax.custom_jvp
 def _at_once(risk: _Robust, form: _Doubted, values: Values) -> ByState:
     """The same in one pass, which never forms those rows."""
+    shape, form = form.shape, form.in_one_column()
     choice, successors = risk._choice(form), form.rows().successors
     vessels = Vessels(values, successors, choice.capacities, written_out=True)
     worth = vessels.worth(choice.poured)
     if choice.floors is not None:
         for k in range(form.row_width):
             worth += choice.floors[..., k] * take(values, successors[..., k])
-    return worth if choice.to_lowest is None else worth + choice.to_lowest * vessels.lowest()
+    if choice.to_lowest is not None:
+        worth += choice.to_lowest * vessels.lowest()
+    # Fused into the choice of an action, this is not vectorised.
+    return lax.optimization_barrier(worth.ravel()).reshape(shape)
 
 
 _at_once.defjvp(lambda primals, tangents: jax.jvp(_by_worst_rows, primals, tangents))
@@ -227,10 +243,10 @@ class Interval(_Robust):
 
         bounds = lower.astype(discount.dtype), upper.astype(discount.dtype)
         doubted = _Doubted.of(form, (*bounds, jnp.ones(form.shape, discount.dtype)))
-        lower, upper = lax.stop_gradient(self._bounds(doubted))
-        least, most, crossed = (
-            total(x, doubted.written_out) for x in (lower, upper, jnp.maximum(lower - upper, 0))
-        )
+        parts = [self._bounds(part) for part in lax.stop_gradient(doubted).parts()]
+        least = sum(lower.sum(-1) for lower, _ in parts)
+        most = sum(upper.sum(-1) for _, upper in parts)
+        crossed = sum(jnp.maximum(lower - upper, 0).sum(-1) for lower, upper in parts)
         slack = row_tolerance(form.row_width, self.lower, self.upper)
         valid = (crossed == 0) & (least <= 1 + slack) & (most >= 1 - slack)
         facts = self._refusing(facts, (valid.T | table.if_terminal(True, ~table.allowed)).all())

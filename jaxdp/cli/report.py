@@ -117,7 +117,8 @@ def solution_text(
         action = "any, since none helps" if hopeless else _action(mdp, policy, start, legend)
         lines.append(f"Action at {state_text(mdp, start)}: {action}")
     bound = rounded_up(float(solution.error_bound))
-    return "\n".join([*lines, f"Error bound: {bound}, after {solution.steps} backups"])
+    steps = "solves" if legend.has_limits else "backups"
+    return "\n".join([*lines, f"Error bound: {bound}, after {solution.steps} {steps}"])
 
 
 def _action(mdp: MDP, policy: _Policy, state: State, legend: Legend) -> str:
@@ -139,7 +140,7 @@ def limits_text(mdp: MDP, best: Constrained, limits: dict[str, float], legend: L
         f"A limit is on the metric {legend.metric}. Its price is what one more unit would gain.",
     ]
     if random := [(state, text) for state, text in enumerate(mixes(mdp, best)) if text]:
-        lines.append("The policy chooses at random, by these chances of each action, in")
+        lines.append("The policy chooses at random in these states:")
     for state, text in random[:_MIXES]:
         place = tuple(map(int, np.unravel_index(state, mdp.shape)))
         lines.append(f"  {state_text(mdp, place)}: {shown(text)}")

@@ -27,13 +27,13 @@ def _action_columns(mdp: MDP) -> list[str]:
 
 
 def mixes(mdp: MDP, solution: "Solution") -> list[str]:
-    """For each state where the policy is random, text such as `0: 0.25; 1: 0.75`; else none."""
+    """For each state where the policy is random, text such as `0 with 0.25; 1 with 0.75`; else none."""
     table = np.reshape(solution.probabilities, (mdp.num_states, -1))  # type: ignore[arg-type]
     texts = [""] * len(table)
     for state in np.flatnonzero((table.max(1) < 1 - _SURE) & ~np.asarray(mdp.terminal)).tolist():
         possible = np.flatnonzero(table[state] > _SURE / len(table[state])).tolist()
         texts[state] = "; ".join(
-            f"{mdp.action_labels.describe(x)}: {table[state, x]:.7g}" for x in possible
+            f"{mdp.action_labels.describe(x)} with {table[state, x]:.7g}" for x in possible
         )
     return texts
 

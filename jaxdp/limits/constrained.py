@@ -40,7 +40,8 @@ class Constrained(Solution):
 
     When `converged`, the policy earns `objective`, and none within the limits earns more, both to
     within `error_bound`. `probabilities` is the policy, and `policy` its likeliest actions.
-    `values` are this policy's own, from each state; they are best only from the start.
+    `values` are this policy's own, from each state; they are best only from the start. `steps`
+    counts the solves.
 
     Attributes:
         objective: The discounted reward from the start, or the gain.
