@@ -33,6 +33,16 @@ padding.UNPADDED_SHAPES = int(os.environ.get("UNPADDED_SHAPES", 10**9))
 _IS_ACCELERATOR = jax.make_user_context(False)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    begun = set()
+    for item in items:
+        if item.get_closest_marker("mostly_thorough") and not item.get_closest_marker("thorough"):
+            if item.function in begun:
+                item.add_marker("thorough")
+            begun.add(item.function)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:

@@ -31,6 +31,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_lower_for_cuda_with_full_precision_and_no_callback(name, float32):
     traced = jax.jit(jax.vmap(PROGRAMS[name])).trace(np.ones(1024 if name == "average" else 8))
@@ -41,6 +42,7 @@ def test_programs_lower_for_cuda_with_full_precision_and_no_callback(name, float
     assert "callback" not in text
 
 
+@pytest.mark.thorough
 def test_a_lockstep_batch_gives_the_same_answers():
     rewards, discounts = np.array([[-0.04, -0.04, 0.1, np.nan], [0.9, 1, 1, 0.9]])
     batch = jax.jit(jax.vmap(lambda r, d: jaxdp.solve(grid_4x3(r, 0.2, d))))(rewards, discounts)
@@ -48,6 +50,7 @@ def test_a_lockstep_batch_gives_the_same_answers():
     np.testing.assert_allclose(batch.values[:2, 2, 0], [0.296466541094, 0.705308219178], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_lockstep_gradient():
     def value(scale):
         return jaxdp.solve(jaxdp.MDP(P, scale * R, 0.99)).values[0]
@@ -74,6 +77,7 @@ def test_a_wide_batch_does_not_idle_behind_its_slowest_members():
     assert jax.jit(jax.vmap(work))(steps).tolist() == [expected[count] for count in steps]
 
 
+@pytest.mark.thorough
 def test_a_narrowed_batch_gives_each_member_its_own_answer():
     P, R = oracles.random_model(0)
     discounts = np.random.default_rng(0).uniform(0, 0.999, 1024) ** 4

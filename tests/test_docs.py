@@ -20,6 +20,8 @@ from jaxdp.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: Each of these compiles for half a minute or more.
+LONG = {"command-line", "decisions", "files", "goals"}
 SWITCH_ON_FLOAT64 = 'jax.config.update("jax_enable_x64", True)'
 
 
@@ -62,7 +64,10 @@ def run_examples(text):
                 assert_shown(body.splitlines(), printed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(x, marks=[pytest.mark.thorough] * (x.stem in LONG), id=x.name) for x in PAGES],
+)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")

@@ -57,6 +57,7 @@ def test_convergence():
     assert plot.convergence(run).lines[0].get_ydata().tolist() == [4, 1]
 
 
+@pytest.mark.thorough
 def test_sweeps_by_the_number_of_parameters():
     grid = {"move_cost": [2, 1], "price": [8, 9, 10]}
     ds = jaxdp.sweep(car_rental, grid=grid, fixed={"max_cars": 4, "max_move": 2})

@@ -14,9 +14,6 @@ SLICE = {
     "average dense default float64": [10691, 10941, 11546, 13016],
     "finite scipy default float32": [],
     "long_run sparse default float64": [160, 204, 288, 315],
-    "long_run factored default float32": [307, 348, 435],
-    "soft table modified float64": [2786, 12590, 18684],
-    "must_end sparse ordered float64": [],
     "total dense short float64": [],
     "uneven dense default float64": [],
     "rates sparse default float32": [],
@@ -26,6 +23,9 @@ SLICE = {
 }
 #: Each of these compiles for ten seconds or more.
 THOROUGH = {
+    "soft table modified float64": [2786, 12590, 18684],
+    "long_run factored default float32": [307, 348, 435],
+    "must_end sparse ordered float64": [],
     "reach scipy ordered float64": [],
     "reach factored default float64": [],
     "reach custom default float64": [900028],

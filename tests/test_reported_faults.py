@@ -40,6 +40,7 @@ def test_policy_iteration_does_not_cycle_on_ties():
     assert (run.policy == run.policy[0]).all()
 
 
+@pytest.mark.thorough
 def test_float32_does_not_stall_on_the_wrong_action(float32):
     best = oracles.optimal_values(*oracles.car_rental_tensor(), 0.9999)[1]
     for method in ("value", "policy", "modified"):

@@ -22,6 +22,7 @@ def leaves_a_picture(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("script", "panels"), [(figure_car_rental, 6), (figure_grid_4x4, 6), (figure_grid_4x3, 9)]
 )
@@ -37,6 +38,7 @@ def test_the_best_price_tops_the_curve():
     assert curve.max() - 1e-6 <= found[0] < curve.max() + 0.05
 
 
+@pytest.mark.thorough
 def test_policy_gradient_reaches_the_optimum(capsys):
     policy_gradient.main()
     assert capsys.readouterr().out.startswith("> > > .\n^ # ^ .\n^ > ^ <")

@@ -27,7 +27,7 @@ def _action_columns(mdp: MDP) -> list[str]:
 
 
 def mixes(mdp: MDP, solution: "Solution") -> list[str]:
-    """For each state where the policy is random, text such as `0 with 0.25; 1 with 0.75`; else none."""
+    """For each state, text such as `0 with 0.25; 1 with 0.75` if the policy is random there."""
     table = np.reshape(solution.probabilities, (mdp.num_states, -1))  # type: ignore[arg-type]
     texts = [""] * len(table)
     for state in np.flatnonzero((table.max(1) < 1 - _SURE) & ~np.asarray(mdp.terminal)).tolist():

@@ -110,6 +110,7 @@ def test_float32_converges(float32):
     assert result.params["value"] == pytest.approx(1, abs=1e-2)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("loss", "options"),
     [

@@ -39,6 +39,7 @@ MODELS = {
 }
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", MODELS)
 def test_a_step_pays_the_reward_of_its_own_transition(form):
     mdp, mixed = MODELS[form](), np.full((STATES, ACTIONS), 1 / ACTIONS)

@@ -19,6 +19,7 @@ def two_classes(p, q=0.25):
     return jnp.array([*rows, [0, 0, 1, 0, 0], [0, 0, 1, 0, 0]])
 
 
+@pytest.mark.thorough
 def test_the_car_rental_matches_quantecon_and_simulation():
     from quantecon import MarkovChain
 
@@ -39,6 +40,7 @@ def test_the_car_rental_matches_quantecon_and_simulation():
         assert abs(means.mean() - daily[name]) < 4 * means.std() / np.sqrt(40)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("states", [5, 300])
 def test_periodic_chains(states):
     rng = np.random.default_rng(0)
@@ -65,6 +67,7 @@ def test_a_class_that_is_hardly_ever_entered_is_no_reason_to_refuse():
     np.testing.assert_allclose(jaxdp.stationary(chain(matrix), 0, 0), [0, 1, 0, 0, 0], atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_derivatives_with_several_classes():
     def reward(x):
         return jaxdp.long_run(chain(two_classes(x[0] ** 2, x[1])), 0, start=0)["reward"]
@@ -121,6 +124,7 @@ def test_two_wells_in_float32_are_right_or_refused(float32):
     assert np.isnan(errors).sum() < 15
 
 
+@pytest.mark.thorough
 def test_a_rarely_switching_regime_is_right_or_refused():
     def regimes(rate):
         bell = np.exp(-0.5 * ((np.arange(30) - 15) / 4) ** 2)
@@ -143,6 +147,7 @@ def test_a_given_tolerance_is_met_or_refused():
         jaxdp.stationary(mdp, 0, tol=-1)
 
 
+@pytest.mark.thorough
 def test_the_car_rental_is_proved_in_float32(float32):
     mdp = car_rental()
     daily = jaxdp.long_run(mdp, jaxdp.solve(mdp))
@@ -156,10 +161,12 @@ def test_what_is_never_visited_in_the_long_run_does_not_count():
     assert jaxdp.long_run(mdp, 0) == pytest.approx({"reward": 0.75, "odd": 1}, abs=1e-9)
 
 
+@pytest.mark.thorough
 def test_a_start_changes_nothing_in_one_slow_class():
     assert jaxdp.long_run(queue(3000, 0.5), 0, start=0)["reward"] == pytest.approx(1499.5)
 
 
+@pytest.mark.thorough
 def test_episodes():
     mdp = grid_4x3(discount=0.9)
     solution = jaxdp.solve(mdp)

@@ -32,6 +32,7 @@ if limit < 100_000:
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's memory mappings")
 def test_any_number_of_shapes_stays_within_bounds():
     subprocess.run([sys.executable, "-c", MANY_SHAPES], check=True)

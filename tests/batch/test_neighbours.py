@@ -58,6 +58,7 @@ def test_a_tie_is_not_decided_by_the_error_of_the_start():
     assert (found.action.sel(bonus=0, state=0) == 0).all()
 
 
+@pytest.mark.thorough
 def test_the_numbers_do_not_depend_on_cores_shards_or_resumes(monkeypatch, tmp_path):
     pytest.importorskip("zarr")
     expected = whole()

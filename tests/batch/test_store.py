@@ -38,6 +38,7 @@ def test_a_store_is_plain_zarr_and_is_read_lazily(tmp_path):
     assert (provenance["format"], provenance["build"]) == (2, "car_rental")
 
 
+@pytest.mark.thorough
 def test_names_text_sizes_and_failures_are_stored_and_verified(tmp_path, monkeypatch, writes):
     def build(max_cars, price, requests):
         mdp = car_rental(max_cars, 1, requests, price=price)
@@ -66,6 +67,7 @@ def test_shards_and_reruns_do_only_what_is_missing(tmp_path, writes):
     assert len(writes) == len({chunk.start for chunk in writes}) == 40
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("upgraded", [False, True])
 def test_another_sweeps_store_is_refused_untouched(tmp_path, monkeypatch, upgraded):
     def sweep(prices=(1, 2), cost=2.0, **options):

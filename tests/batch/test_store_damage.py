@@ -20,6 +20,7 @@ from tests.batch.stores import DAMAGE, PRIZES, assert_right, files, sweep
 pytest.importorskip("zarr")
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_rerun_redoes_exactly_the_damaged_chunks(tmp_path, writes, damage):
     sweep(tmp_path)
@@ -63,6 +64,7 @@ def test_a_shard_reports_damage_outside_its_share_as_not_run(tmp_path):
     assert_right(sweep(tmp_path, shard=(1, 2)))
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("damage", ["lost", "truncated", "zeroed"])
 def test_metadata_and_coordinates_heal_with_nothing_solved_again(tmp_path, writes, damage):
     first, before = sweep(tmp_path).load(), files(tmp_path)

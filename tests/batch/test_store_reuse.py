@@ -80,6 +80,7 @@ def test_renamed_actions_are_noticed(tmp_path):
     assert_refused(tmp_path, "actions", lottery(actions=["half", "all"]))
 
 
+@pytest.mark.thorough
 def test_a_tied_action_that_now_never_ends_is_not_reused(tmp_path):
     def exit_by(action):
         def build(prize=1.0):
@@ -94,6 +95,7 @@ def test_a_tied_action_that_now_never_ends_is_not_reused(tmp_path):
     assert (sweep(tmp_path, exit_by(1), solve=from_scratch).action[:, 0] == 1).all()
 
 
+@pytest.mark.thorough
 def test_measures_are_checked_on_the_stored_policy(tmp_path, writes):
     def measure(factor):
         return lambda mdp, solution, given: {"fee": factor * solution.action[0]}
@@ -134,6 +136,7 @@ def test_a_change_of_tolerance_leaves_no_false_or_loose_bound(tmp_path):
     solved(-1e-6, 0.1)
 
 
+@pytest.mark.thorough
 def test_a_callback_is_never_taken_on_trust(tmp_path):
     outside = {"factor": 1.0}
 
@@ -151,6 +154,7 @@ def test_a_callback_is_never_taken_on_trust(tmp_path):
     assert_refused(tmp_path, "value", build, **options)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     "solve",
     [
@@ -168,6 +172,7 @@ def test_other_criteria_are_checked(tmp_path, monkeypatch, writes, solve):
     assert_refused(tmp_path, "actions", lottery(shares=(0.5, 1.0)), **options)
 
 
+@pytest.mark.thorough
 def test_a_store_resumes_whether_or_not_the_model_keeps_its_table(tmp_path, writes):
     def machine(keeps_table):
         def build(prize=1.0):

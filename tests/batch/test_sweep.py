@@ -58,6 +58,7 @@ def test_a_dataframe_keeps_its_index():
     assert_matches(ds.sel(variant="é"), truth(move_cost=2, requests=(3, 1)))
 
 
+@pytest.mark.thorough
 def test_swept_sizes_and_strings_share_one_result():
     variants = {"max_cars": [2, 4, 2], "overflow": ["discard", "forbid", "discard"]}
     variants["price"] = [5, 6, 7]
@@ -198,6 +199,7 @@ def test_seeds_defaults_records_and_a_multi_index():
     )
 
 
+@pytest.mark.thorough
 def test_the_accelerator_path_gives_the_same(request, monkeypatch):
     def measure(mdp, solution, keywords):
         return {"lockstep": mdp.pairs.tuning.lockstep}

@@ -46,6 +46,7 @@ def test_actions_that_are_text(folder):
     assert table[["start_value", "start_action"]].values.tolist() == [[1.5, "a"]] * 2
 
 
+@pytest.mark.thorough
 def test_what_a_typed_policy_costs(folder):
     (folder / "never.csv").write_text("0,0,0,0,0\n" * 5)
     text = run(f"solve car-rental {SMALL} --baseline never.csv --start 4,0").stdout
@@ -57,6 +58,7 @@ def test_what_a_typed_policy_costs(folder):
     assert f"another action in {(policy != never).sum()} of 25 states" in text
 
 
+@pytest.mark.thorough
 def test_costs_are_shown_as_costs(folder):
     (folder / "costs.csv").write_text(COSTS)
     text = run("solve costs.csv --discount 0.5 --start worn").stdout
@@ -66,6 +68,7 @@ def test_costs_are_shown_as_costs(folder):
     assert [table.start_value[0], table.cost[0]] == pytest.approx([22 / 3, 2])
 
 
+@pytest.mark.thorough
 def test_breakpoints_are_where_the_policy_changes(folder):
     run(
         f"breakpoints car-rental {SMALL} --along move_cost=0:9 --start 4,0 --out b.csv --plot b.png"
@@ -82,6 +85,7 @@ def test_breakpoints_are_where_the_policy_changes(folder):
     assert (folder / "b.png").exists()
 
 
+@pytest.mark.thorough
 def test_ties_are_no_breakpoints(folder):
     (folder / "model.py").write_text(
         "import jax.numpy as jnp, jaxdp\n"
@@ -93,6 +97,7 @@ def test_ties_are_no_breakpoints(folder):
     assert table.x.tolist() == pytest.approx([0, 1], abs=1e-5)
 
 
+@pytest.mark.thorough
 def test_the_ranking_by_elasticity(folder):
     run(f"sensitivity car-rental {SMALL} --start 4,0 --out s.csv --plot s.png")
     table = pd.read_csv("s.csv", index_col="parameter")
@@ -110,6 +115,7 @@ def test_the_ranking_by_elasticity(folder):
     assert (folder / "s.png").exists()
 
 
+@pytest.mark.thorough
 def test_the_five_policies_from_never_moving(folder):
     text = run("solve car-rental --initial-policy 0 --show all --plot five.png").stdout
     assert re.findall(r"After step (\d+)", text) == list("01234")

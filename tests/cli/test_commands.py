@@ -43,6 +43,7 @@ def test_a_grid_sweep_writes_a_row_for_each_variant(folder):
     assert (folder / "o.svg").exists()
 
 
+@pytest.mark.thorough
 def test_scenarios_with_a_baseline_and_a_failure(folder):
     run(f"solve car-rental {SMALL} --out today.xlsx")
     (folder / "plan.csv").write_text(
@@ -68,6 +69,7 @@ def test_scenarios_with_a_baseline_and_a_failure(folder):
     np.testing.assert_allclose(table.baseline_loss, [0, loss, np.nan], atol=3e-6)
 
 
+@pytest.mark.thorough
 def test_the_textbook_grids(folder):
     assert (
         "> > > .\n^ # ^ .\n^ > ^ <" in run("solve grid-4x3 --discount 0.9 --method policy").stdout
@@ -77,6 +79,7 @@ def test_the_textbook_grids(folder):
     assert "0.0000 -14.0000 -20.0000 -22.0000" in text
 
 
+@pytest.mark.thorough
 def test_a_grid_from_a_file(folder):
     (folder / "map.txt").write_text(". . . 1*\n. # . -1*\nS . . .\n")
     options = "gridworld --cells map.txt --set slip=0.2"
@@ -87,6 +90,7 @@ def test_a_grid_from_a_file(folder):
     assert rows[2].startswith("1.0,unbounded")
 
 
+@pytest.mark.thorough
 def test_a_table_and_a_function_of_ones_own(folder):
     (folder / "m.csv").write_text(
         "state,action,next_state,probability,reward\nhère,wait,hère,1,1\n"
@@ -103,6 +107,7 @@ def test_a_table_and_a_function_of_ones_own(folder):
     np.testing.assert_allclose(xr.open_zarr("o.zarr", chunks=None).value, [[1, 3], [2, 6]])
 
 
+@pytest.mark.thorough
 def test_a_baseline_is_matched_by_its_labels_in_every_scenario(folder):
     (folder / "model.py").write_text(MODEL)
     (folder / "base.csv").write_text("stock,action\n0,a\n1,a\n")
@@ -114,6 +119,7 @@ def test_a_baseline_is_matched_by_its_labels_in_every_scenario(folder):
     assert table.cause[~fits].str.contains("baseline does not fit").all()
 
 
+@pytest.mark.thorough
 def test_a_long_table_survives_a_failed_write(folder, monkeypatch):
     def full(*arguments, **options):
         raise OSError(28, "No space left on device")

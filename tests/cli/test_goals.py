@@ -16,6 +16,7 @@ def model(folder):
     written_by_umbi(folder / "m.umb", time=TIME, cost=COST)
 
 
+@pytest.mark.thorough
 def test_a_chance():
     result = run("solve m.umb")
     assert result.stdout == "The greatest chance of reaching goal\nFrom state 2: 1 (exact)\n"
@@ -32,6 +33,7 @@ def test_a_total_in_both_directions():
     assert "From state 0: 2.5 (" in run(f"{command} --max").stdout
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("direction", ["--min", "--max"])
 def test_a_deadlock_misses_the_goal(direction):
     text = run(f"solve m.umb --goal init --reward time --start 0 {direction} --out o.csv").stdout
@@ -48,6 +50,7 @@ def test_digits_follow_the_bounds():
     assert many.splitlines()[1:] == ["From state 5: 5 (exact)", "From state 49: 49 (exact)"]
 
 
+@pytest.mark.thorough
 def test_a_dead_end_and_a_baseline_that_risks_it(folder):
     (folder / "trip.csv").write_text(
         "state,action,next_state,probability,cost\nhome,road,town,1,5\n"

@@ -50,6 +50,7 @@ def test_components_come_in_order_and_only_if_they_reach_a_reward(seed):
     assert closed.tolist() == (reaches <= reaches.T).all(1).tolist()
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("transposed", [False, True])
 def test_elimination_solves_a_chains_equation(transposed):
     for seed in range(8):

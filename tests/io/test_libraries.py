@@ -21,6 +21,7 @@ def environment(prefix, **options):
     return gymnasium.make(name, **options)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("prefix", "options", "start_value", "method"),
     [
@@ -98,6 +99,7 @@ def test_a_wrong_object_is_not_printed(given):
         from_gymnasium(given, 1)
 
 
+@pytest.mark.thorough
 def test_both_forms_of_quantecon():
     from quantecon.markov import DiscreteDP
 
@@ -203,6 +205,7 @@ def episodic_tensor():
     return forms.dense_model(forms.THETA, episodic=True)[0] * forms.ALLOWED[..., None]
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", forms.FORMS)
 def test_every_form_goes_to_scipy(form, monkeypatch):
     # Several blocks, of which the last is not full.

@@ -326,6 +326,7 @@ def test_what_is_written_comes_back(path):
     np.testing.assert_allclose(oracles.optimal_values(*dense(mdp), 0.9)[0], values, atol=1e-12)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", ["factored", "recomputed"])
 def test_other_forms_come_back(path, form):
     marked = forms.TERMINAL.reshape(forms.SHAPE)

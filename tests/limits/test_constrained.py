@@ -87,9 +87,9 @@ def test_the_long_run_with_durations():
 def test_every_form_with_terminal_states(form):
     (P, R), metric = forms.dense_model(forms.THETA, True), np.tile([1.0, 0, 2], (12, 1))
     mdp = forms.build(form, forms.THETA, 0.9, True).replace(metrics={"a": metric})
-    best = jaxdp.solve_constrained(mdp, {"a": 0.9})
+    best = jaxdp.solve_constrained(mdp, {"a": 1.45})
     paid = metric * ~forms.TERMINAL[:, None]
-    optimum, prices = oracles.within_limits(P, R, [paid], [0.9], 0.9, np.full(12, 1 / 12))
+    optimum, prices = oracles.within_limits(P, R, [paid], [1.45], 0.9, np.full(12, 1 / 12))
     assert prices[0] > 0
     assert abs(best.objective - optimum) <= best.error_bound + 1e-9
 

@@ -30,6 +30,7 @@ _PAIRS = list(itertools.product(forms.FORMS, METHODS))
 _USUAL = [pair for pair in _PAIRS if pair[0] == "dense" or pair[1] in ("default", "in_place")]
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("form", "method"), thorough_except(_USUAL, _PAIRS))
 def test_discounted(form, method):
     for theta, discount in zip(THETAS, [0.2, 0.9, 0.99, 0.9], strict=True):
@@ -37,6 +38,7 @@ def test_discounted(form, method):
         assert_certified(solution, oracles.optimal_values(*forms.dense_model(theta), discount)[0])
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", thorough_except(["dense", "scipy", "factored"], forms.FORMS))
 def test_total_reward(form):
     for theta in THETAS[:, ::-1] / 3:
@@ -45,6 +47,7 @@ def test_total_reward(form):
         assert_certified(solution, best, oracle_error=1e-10)
 
 
+@pytest.mark.mostly_thorough
 @every_form
 def test_average_reward(form):
     for theta in THETAS:
@@ -69,6 +72,7 @@ def test_finite_horizon_equals_quantecon(form):
     assert np.array_equal(solution.policy.reshape(7, 12), policies)
 
 
+@pytest.mark.mostly_thorough
 @every_form
 def test_temperature_and_stochastic_policies(form):
     mdp, (P, R) = forms.build(form, THETAS[1], 0.95, True), forms.dense_model(THETAS[1], True)
@@ -82,6 +86,7 @@ def test_temperature_and_stochastic_policies(form):
     assert_certified(evaluated, oracles.policy_values(P, R, 0.95, found))
 
 
+@pytest.mark.mostly_thorough
 @every_form
 def test_simulation_and_the_stationary_distribution(form):
     mdp, (P, R) = forms.build(form, THETAS[2], 0.9), forms.dense_model(THETAS[2])

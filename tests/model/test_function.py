@@ -48,6 +48,7 @@ def test_new_parameters_compile_nothing(store, compilations):
     assert_certified(solution, truth([0.2, 0.3], 7.0))
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("store", [True, False])
 def test_sweep_with_a_bad_member(store):
     rain = [[0.5, 0.1], [3.0, 0.1]]
@@ -56,6 +57,7 @@ def test_sweep_with_a_bad_member(store):
     np.testing.assert_allclose(ds.value.sel(variant=0, level=LEVELS), truth(rain[0]), atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_forbidden_pair_cannot_spoil_the_gradient():
     slope = jax.grad(lambda price: jaxdp.solve(reservoir([0.5, 0.1], price)).values[0])(2.0)
     assert slope == pytest.approx(truth([0.5, 0.1], 1.0)[0], rel=1e-6)
@@ -144,6 +146,7 @@ def test_positions_among_different_labels_are_not_taken_for_each_other():
     assert converted.transitions.successors[0, :, 0].tolist() == [1, 2]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("store", [True, pytest.param(False, marks=pytest.mark.thorough)])
 def test_an_impossible_event_cannot_spoil_the_gradient(store):
     def value(scale):
@@ -169,6 +172,7 @@ def straight_through(slope, kind):
     return rounded
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("kind", [jax.custom_jvp, jax.custom_vjp])
 def test_functions_that_differ_only_in_a_derivative_rule(kind):
     def rewards(x, rounded):

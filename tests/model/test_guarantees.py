@@ -87,6 +87,7 @@ def form_of(expect, rows=P):
     return Own(rows)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     "expect",
     [

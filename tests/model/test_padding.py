@@ -51,6 +51,7 @@ def test_nearby_sizes_compile_nothing(form, compilations):
     assert not [name for name in compilations if "_solve" in name or "_prepare" in name]
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", FORMS)
 def test_the_model_and_the_solution_keep_their_own_shapes_and_labels(form, monkeypatch):
     P, R = model(0, 6, 3)
@@ -79,6 +80,7 @@ def test_the_model_and_the_solution_keep_their_own_shapes_and_labels(form, monke
         np.testing.assert_allclose(ours, own, atol=1e-10, strict=True)
 
 
+@pytest.mark.thorough
 def test_other_criteria_and_text_labels():
     P, R = model(2, 7, 2)
     P[..., 6] += 0.1
@@ -93,6 +95,7 @@ def test_other_criteria_and_text_labels():
     assert jaxdp.solve_average(MDP(P / 1.1, np.full((7, 2), 3.0))).gain == pytest.approx(3)
 
 
+@pytest.mark.thorough
 def test_faults_are_found_and_named_in_the_models_own_terms():
     successors, chances = np.array([[[0, 1]], [[1, 2]]]), np.full((2, 1, 2), 0.5)
     with pytest.raises(ValueError, match=r"state 1, action 0: .* 2 is not from 0 to 1"):

@@ -26,6 +26,7 @@ def truth(version, discount=0.9):
     return oracles.optimal_values(*tensor(version), discount)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_matches_brute_force(method):
     for version, options in VERSIONS.items():
@@ -66,6 +67,7 @@ def test_policy_iteration_from_never_moving():
         np.testing.assert_allclose(values.ravel(), expected, atol=1e-9)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("max_cars", "max_move"), [(1, 3), (6, 2), ((4, 9), 1)])
 def test_random_parameters_agree_with_quantecon(max_cars, max_move):
     from quantecon.markov import DiscreteDP
@@ -120,6 +122,7 @@ def test_poisson_tails_are_lumped(wide):
             np.testing.assert_allclose(counts.at_least, stats.poisson.sf(k - 1, mean), atol=within)
 
 
+@pytest.mark.thorough
 def test_a_bad_member_changes_no_other():
     run = jax.jit(jax.vmap(lambda mean: jaxdp.solve(car_rental(4, 2, requests=(mean, 2)))))
     mixed, good = run(np.array([3, -1, np.nan, 2])), run(np.array([3.0, 1, 1, 2]))
@@ -171,6 +174,7 @@ def test_bad_parameters_are_named(options, message):
         car_rental(**options)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     "options",
     [

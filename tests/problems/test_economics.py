@@ -14,6 +14,7 @@ from tests.helpers import METHODS, assert_certified
 
 
 # Zipkin (2008), "Old and new methods for lost-sales inventory systems".
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("lead_time", "costs"), [(2, (4.40, 7.66)), (4, (4.73, 8.89))])
 def test_zipkins_costs(lead_time, costs):
     for penalty, cost in zip((4, 19), costs, strict=True):
@@ -53,6 +54,7 @@ GEOMETRIC = stats.geom(1 / 6, loc=-1)
 geometric_sales = functools.partial(lost_sales, 1, demand="geometric")
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("law", "penalty", "options"),
     [
@@ -82,6 +84,7 @@ def test_a_sweep_finds_caps_for_every_variant():
     assert -failure.value.result.gain[1, 0] == pytest.approx(23.866, abs=5e-4)
 
 
+@pytest.mark.thorough
 def test_traced_parameters_that_outgrow_the_caps_fail():
     def cost(penalty, **caps):
         mdp = geometric_sales(penalty=penalty, discount=0.9, **caps)
@@ -109,6 +112,7 @@ def test_no_demand_is_cut_off_by_default():
     assert perishable(mean_demand=90).metrics["short"][0, 0] == pytest.approx(exact(90, 0.5))
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("life", "lead_time", "issuing"), [(1, 2, "lifo"), (2, 1, "lifo"), (3, 2, "fifo")]
 )

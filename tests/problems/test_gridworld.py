@@ -23,6 +23,7 @@ def walk(values, in_place):
     return new
 
 
+@pytest.mark.thorough
 def test_the_uniform_policy_on_the_4x4_grid():
     assert_certified(jaxdp.evaluate(grid_4x4(), UNIFORM), RANDOM_WALK)
 
@@ -46,12 +47,14 @@ def test_reference_iterates(reference):
             np.testing.assert_allclose(run.values[int(k)], values, atol=1e-13)
 
 
+@pytest.mark.thorough
 def test_policy_iteration_from_the_uniform_policy_needs_one_step():
     run = jaxdp.history(grid_4x4(), PolicyIteration(), 2, initial_policy=UNIFORM)
     steps_to_a_corner = np.minimum(*(sum(np.indices((4, 4))), 6 - sum(np.indices((4, 4)))))
     np.testing.assert_allclose(run.values[:2], [RANDOM_WALK, -steps_to_a_corner], atol=1e-9)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", [ValueIteration(), PolicyIteration()])
 def test_the_4x3_world(method):
     mdp = grid_4x3(discount=0.9)
@@ -61,6 +64,7 @@ def test_the_4x3_world(method):
     assert (values[0, 3], values[1, 3], values[1, 1]) == (1, -1, 0)
 
 
+@pytest.mark.thorough
 def test_one_sweep_finds_the_nine_policy_regions():
     rewards = -np.geomspace(2, 0.01, 2000)
     policies = jaxdp.sweep(grid_4x3, grid={"step_reward": rewards}).action.values
@@ -71,6 +75,7 @@ def test_one_sweep_finds_the_nine_policy_regions():
     assert (-rewards[changes + 1] < exact).all()
 
 
+@pytest.mark.thorough
 def test_a_reward_of_zero_is_not_a_wall():
     mdp = gridworld([[0, 0, 0, 1], [0, None, 0, -1], [0, 0, 0, 0]], [(0, 3), (1, 3)], slip=0.2)
     solution = jaxdp.solve(mdp)
@@ -95,6 +100,7 @@ def test_bad_grids_are_named(cells, terminals, message):
         gridworld(cells, terminals)
 
 
+@pytest.mark.thorough
 def test_the_gambler():
     mdp = gambler(0.4)
     solution = jaxdp.solve(mdp)
@@ -122,12 +128,14 @@ def test_reference_gambler(reference):
 SMALLEST_STAKES = [min(s % 25, -s % 25) or min(s, 100 - s) for s in range(1, 100)]
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("method", ["default", "policy"])
 def test_the_gambler_takes_the_smallest_best_stake(method):
     for p, stakes in {0.4: SMALLEST_STAKES, 0.25: SMALLEST_STAKES, 0.5: [1] * 99}.items():
         assert jaxdp.solve(gambler(p), METHODS[method]).action[1:-1].tolist() == stakes
 
 
+@pytest.mark.thorough
 def test_the_smallest_stake_in_a_float32_sweep(float32):
     results = jaxdp.sweep(gambler, grid={"p": [0.4, 0.25]})
     assert results.action.values[:, 1:-1].tolist() == [SMALLEST_STAKES] * 2

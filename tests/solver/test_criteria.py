@@ -61,11 +61,13 @@ def test_a_fair_game_is_worth_nothing():
         assert_certified(solution, np.zeros(solution.values.shape), tol=1e-12)
 
 
+@pytest.mark.thorough
 def test_one_huge_reward_does_not_hide_different_gains(float32):
     with pytest.raises(SolveError):
         jaxdp.solve_average(MDP(np.eye(3)[[0, 1, 0]][:, None], [1, 1.5, -1e6]))
 
 
+@pytest.mark.thorough
 def test_tied_actions_under_the_average_criterion():
     slow = 0.999 * np.eye(12)[:, None] + 0.001 * P
     bias = np.random.default_rng(0).normal(size=12)
@@ -83,6 +85,7 @@ def test_an_ended_episode_gains_nothing():
         jaxdp.solve_average(MDP(stay, np.ones(12), terminal=terminal, terminal_values=9.0))
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_with_a_temperature(method):
     for temperature in (0.01, 1, 50):

@@ -97,6 +97,7 @@ def check(kind, form, second_order):
     )
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("form", thorough_except(["dense", "sparse", "factored"], forms.FORMS))
 def test_second_order_on_every_form(form):
     check("hard", form, second_order=True)
@@ -105,11 +106,13 @@ def test_second_order_on_every_form(form):
 _PAIRS = list(zip(list(KINDS)[1:], ["recomputed", *forms.FORMS[:5], "factored"], strict=True))
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("kind", "form"), thorough_except(_PAIRS[1:], _PAIRS))
 def test_second_order_of_every_kind(kind, form):
     check(kind, form, second_order=True)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(
     ("kind", "form"), [("hard", "table"), ("soft", "sparse"), ("stationary", "scipy")]
 )
@@ -117,6 +120,7 @@ def test_under_vmap(kind, form):
     check(kind, form, second_order=False)
 
 
+@pytest.mark.thorough
 def test_the_hessian_of_the_car_rental():
     def options(x):
         return {"max_cars": 3, "max_move": 1, "requests": (x[0], 2), "move_cost": x[1]}
@@ -134,6 +138,7 @@ def test_the_hessian_of_the_car_rental():
     np.testing.assert_allclose(found, differences(slope, x, 1e-4), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_failure_has_nan_derivatives_but_can_be_masked():
     def values(price, means):
         return jax.vmap(lambda m: jaxdp.solve(car_rental(3, 1, (m, 2), price=price)).values[0, 0])(
@@ -164,6 +169,7 @@ def test_second_order_inside_a_scan():
     np.testing.assert_allclose(bend, 6 / 0.5**4)
 
 
+@pytest.mark.thorough
 def test_rewards_of_zero_at_discount_1():
     # 0 -> 1 -> the terminal 2; and 3 -> 4, which loops.
     successors = np.array([1, 2, 2, 4, 4]).reshape(5, 1, 1)

@@ -33,6 +33,7 @@ def ring(seed):
     return successors, chances, rewards
 
 
+@pytest.mark.thorough
 def test_a_finite_horizon_with_terminal_states_and_ends():
     successors, chances, rewards = ring(0)
     terminal, ends = np.arange(STATES) % 97 == 0, successors % 89 == 0

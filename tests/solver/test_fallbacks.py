@@ -16,6 +16,7 @@ def walk(size, discount):
     return P[:, None], np.arange(size)[:, None] / size, discount
 
 
+@pytest.mark.thorough
 def test_an_easy_model_takes_one_program_and_a_hard_one_two(compilations):
     size = 701
     P, R = np.full((size, 1, size), 1 / size), np.arange(size)[:, None] / size
@@ -27,6 +28,7 @@ def test_an_easy_model_takes_one_program_and_a_hard_one_two(compilations):
     assert_certified(found, oracles.optimal_values(*model)[0], 1)
 
 
+@pytest.mark.thorough
 def test_several_classes_are_still_told_from_one():
     mdp = MDP(np.eye(5)[[1, 0, 3, 2, 0]][:, None], np.arange(5.0))
     with pytest.raises(jaxdp.SolveError, match="SEVERAL_CLASSES"):

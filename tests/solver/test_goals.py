@@ -29,6 +29,7 @@ def gauntlet(safe=0.95, size=STEPS):
     return MDP(Sparse(successors, chances), np.zeros(size)), np.arange(size) == size - 2
 
 
+@pytest.mark.thorough
 def test_tiny_chances_keep_their_digits_in_a_large_model():
     (mdp, goal), left = gauntlet(), np.arange(STEPS - 2, -2, -1)
     best, worst = jaxdp.reach(mdp, goal), jaxdp.reach(mdp, goal, minimize=True)
@@ -90,6 +91,7 @@ def test_actions_that_tie_because_their_chances_underflow(ups):
     assert least.upper[:1000].max() < 1e-270
 
 
+@pytest.mark.thorough
 def test_a_chain_whose_episodes_last_for_ages():
     # Haddad and Monmege's example. An episode takes about 2 ** 100 steps.
     solution = jaxdp.reach(slippery_ladder(100, 0.7), np.arange(201) == 0)
@@ -132,6 +134,7 @@ def test_a_sealed_cell_in_a_large_grid():
     np.testing.assert_allclose(values[2:], (rows + columns - 98)[2:])
 
 
+@pytest.mark.thorough
 def test_must_end_rules_out_a_free_loop():
     mdp = deterministic([[0, 2], [1, 1]], [[0, -3], [0, 1]])
     solution = jaxdp.solve(mdp, must_end=True)
@@ -197,6 +200,7 @@ class GauntletByFFT(jaxdp.Form):
         return jnp.maximum(jnp.roll(values, -1), values[-1])[:, None]
 
 
+@pytest.mark.thorough
 def test_a_form_by_fft_keeps_the_digits_of_tiny_chances_and_of_none():
     size = 100
     states = np.arange(size)

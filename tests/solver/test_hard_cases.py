@@ -9,7 +9,7 @@ import pytest
 import jaxdp
 from jaxdp import MDP, SolveError, Status
 from tests import oracles
-from tests.helpers import METHODS, as_sparse
+from tests.helpers import METHODS, as_sparse, thorough_except
 
 CASES = json.loads((Path(__file__).parents[1] / "hard_cases.json").read_text("utf-8"))["cases"]
 FORMS = {"dense": lambda P: P, "sparse": as_sparse}
@@ -66,9 +66,16 @@ def check(case, form, method):
     assert (best - earned).max() <= 2 * bound + 1e-9 * np.abs(best).max()
 
 
-@pytest.mark.parametrize("criterion", ["discounted", "total", "average"])
+_CRITERIA = ["discounted", "total", "average"]
+_WAYS = [*(("dense", method) for method in METHODS), ("sparse", "default")]
+
+
 @pytest.mark.parametrize(
-    ("form", "method"), [*(("dense", method) for method in METHODS), ("sparse", "default")]
+    ("form", "method", "criterion"),
+    thorough_except(
+        [("dense", "default", criterion) for criterion in _CRITERIA],
+        [(*way, criterion) for way in _WAYS for criterion in _CRITERIA],
+    ),
 )
 def test_hard_cases(form, method, criterion, subtests):
     for case in CASES:

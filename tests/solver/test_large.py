@@ -11,6 +11,7 @@ from tests import oracles
 from tests.helpers import assert_certified
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("requests", "axis"), [(3, 0), (3, 1), (150, 0)])
 def test_a_long_factor_is_banded_if_it_is_narrow(requests, axis):
     lots = [(399, requests, requests), (24, 2, 3)][:: -1 if axis else 1]
@@ -33,6 +34,7 @@ def test_a_long_factor_is_banded_if_it_is_narrow(requests, axis):
     assert solution.steps < 30
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("discount", [0.999, 1])
 def test_news_crosses_a_large_grid_in_few_backups(discount):
     mdp = gridworld(-np.ones((100, 100)), [(99, 99)], 0.2, discount)

@@ -63,6 +63,7 @@ def test_a_step_that_does_nothing_runs_out():
     assert error(solution, BEST) <= solution.error_bound
 
 
+@pytest.mark.thorough
 def test_mistakes_are_named():
     mdp = MDP(P, R, 0.9)
     with pytest.raises(TypeError, match=r"abstract method '?step"):

@@ -91,6 +91,7 @@ def test_a_finite_horizon():
     assert_certified(solution, np.array([iterate(entropic, 5 - t) for t in range(6)]))
 
 
+@pytest.mark.thorough
 def test_the_derivative_of_a_policy_in_the_aversion():
     policy = np.argmax(R, 1)
     rewards = np.where(np.arange(3) == policy[:, None], R, -np.inf)

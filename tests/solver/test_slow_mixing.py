@@ -16,6 +16,7 @@ SIZE = 3000
 HEIGHT = np.arange(SIZE)
 
 
+@pytest.mark.thorough
 def test_a_long_queue_has_a_long_run():
     assert jaxdp.long_run(queue(SIZE, 0.48), 0)["reward"] == pytest.approx(-12, abs=1e-6)
 

@@ -17,6 +17,7 @@ from tests.helpers import METHODS, assert_certified, error
 P, R = oracles.random_model(0)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_the_promise_on_random_models(method):
     for seed, discount in enumerate([0.0, 0.3, 0.9, 0.9, 0.99, 0.999]):
@@ -162,6 +163,7 @@ def test_bad_options_are_named(options, message):
         jaxdp.solve(MDP(P, R, 0.9), **options)
 
 
+@pytest.mark.mostly_thorough
 @pytest.mark.parametrize(("states", "discount"), [(500, 0.999999), (3000, 0.999)])
 def test_a_long_cycle_which_breaks_krylov_methods(states, discount):
     forward = (np.arange(states)[:, None, None] + 1) % states

@@ -43,6 +43,7 @@ def test_a_small_difference_is_no_tie_beside_a_large_value():
     assert solution.policy[:2].tolist() == [1, 0]
 
 
+@pytest.mark.thorough
 def test_a_tied_action_too_slow_to_certify_is_passed_over():
     # Waiting also wins for certain, but only after 1e12 steps.
     chances = np.array([[[1 - 1e-12, 1e-12], [0, 1]], [[0, 1], [0, 1]]])
@@ -52,11 +53,13 @@ def test_a_tied_action_too_slow_to_certify_is_passed_over():
     assert solution.policy[0] == 1
 
 
+@pytest.mark.thorough
 def test_a_step_limit_holds():
     with pytest.raises(SolveError, match="MAX_STEPS"):
         jaxdp.solve(grid_4x3(), jaxdp.ValueIteration(), max_steps=3)
 
 
+@pytest.mark.thorough
 def test_a_batch_may_mix_discounts():
     discounts = [0.9, 1.0, 1.0, 1.5]
     rewards = [-0.04, -0.04, 0.1, -0.04]
@@ -77,6 +80,7 @@ def test_a_discounted_program_holds_no_code_for_discount_1():
     assert loops(lambda d: d) == loops(lambda d: 0.9) < loops(lambda d: 1.0)
 
 
+@pytest.mark.thorough
 def test_an_ending_transition_pays_and_stops():
     successors, chances = np.zeros((1, 1, 2), int), np.array([[[0.75, 0.25]]])
     form = Sparse(successors, chances, ends=np.array([[[False, True]]]))
@@ -85,6 +89,7 @@ def test_an_ending_transition_pays_and_stops():
         assert_certified(solution, [2 / (1 - 0.75 * discount)])
 
 
+@pytest.mark.thorough
 def test_a_temperature_at_discount_1():
     P, R = oracles.random_model(3)
     terminal = np.arange(12) % 3 == 0
