@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxdp.backend import bounded_jit, check_memory, whole
+from jaxdp.backend import bounded_jit, check_memory, static, whole
 from jaxdp.backend.arrays import nan_where, take
 from jaxdp.backend.shapes import (
     AnyArray,
@@ -102,7 +102,7 @@ def simulate(
         path = _simulate(model._with(facts=chain.facts), choice.actions, key, first, steps)
     else:
         state, keys, status = _begin(*first.distribution(mdp), key, steps)
-        step = _Changing(plan.stationary)
+        step = _Changing(plan.stationary, tuple(mdp.lazy_metrics))
         _, (moves, metrics, faults) = plan.schedule.scan(
             step, (state, np.False_), (keys, plan.by_step)
         )
@@ -140,8 +140,11 @@ def _move(
 
 class _Changing(Step):
     stationary: AnyArray | None
+    metrics: tuple[str, ...] = static()
 
     def needs(self, mdp: MDP) -> MDP:
+        if differing := mdp.lazy_metrics.keys() ^ self.metrics:
+            raise ValueError(f"only some of the steps' models have the metric {differing.pop()!r}")
         return mdp._with(discount=None, durations=None)
 
     def __call__(self, mdp: MDP, place: _Place, given: PyTree) -> tuple[_Place, PyTree]:

@@ -98,6 +98,11 @@ class Bellman(Record):
     def of(mdp: MDP, temperature: Number | None = None, risk: Risk | None = None) -> Bellman:
         """A model with no discount is not discounted."""
         mdp = mdp._with_one_discount()
+        if mdp.facts.is_uniformised and (risk is not None or temperature is not None):
+            raise ValueError(
+                "a model from rates takes neither a risk nor a temperature, whose effect would "
+                "depend on how fast its clock ticks"
+            )
         discount = jnp.asarray(1 if mdp.discount is None else mdp.discount, mdp.dtype)
         scale = None if temperature is None else jnp.asarray(temperature, mdp.dtype)
         bellman = Bellman(mdp.pairs, mdp.facts, discount, scale, risk or Expectation())

@@ -253,7 +253,7 @@ class MDP(Record):
         if given := options.keys() & {"discount", "durations"}:
             raise ValueError(f"from_rates takes a discount_rate, and no {given.pop()}")
         form, rate = continuous.as_rates(rates), continuous.as_discount_rate(discount_rate)
-        space = Space.of(options.get("states") or form.shape[0])
+        space = Space.of(form.shape[0] if options.get("states") is None else options["states"])
         allowed = arguments.as_mask(options.get("allowed"), "allowed", space, form.shape[1])
         terminal = arguments.as_mask(options.get("terminal"), "terminal", space)
         ticks = continuous.ticks_of(form, reward_rates, rate, allowed, terminal)

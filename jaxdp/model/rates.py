@@ -94,7 +94,7 @@ def _uniformise(
     used &= True if terminal is None else ~terminal[:, None]
 
     rates, leaving = _jumps(rates, used)
-    fastest = lax.stop_gradient(jnp.where(leaving < jnp.inf, leaving, 0)).max()
+    fastest = jnp.where(leaving < jnp.inf, leaving, 0).max()
     clock = jnp.where(fastest > 0, _HEADROOM * fastest, 1)
     length = 1 / (clock + discount_rate)
     finite = jnp.isfinite(earned)

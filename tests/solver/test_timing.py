@@ -172,6 +172,7 @@ def test_bad_times_are_named_and_unused_ones_ignored():
         "state 0, action 0: a rate is negative": lambda: MDP.from_rates(
             [[[0, -1]], [[1, 0]]], [0, 0]
         ),
+        "neither a risk": lambda: jaxdp.solve(MDP.from_rates(P, R, 0.1), temperature=1.0),
         "discount_rate must be": lambda: MDP.from_rates(P, R, -0.1),
         "give from_rates a discount_rate": lambda: MDP.from_rates(P, R).replace(discount=0.9),
     }.items():
