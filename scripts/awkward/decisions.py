@@ -158,7 +158,10 @@ def _check_refusal(case: _Case, criterion: str, status: Status, precision: str) 
         several = (np.abs(np.linalg.eigvals(chains) - 1) < 1e-9).sum(1) > 1
         return "" if several.any() else "but every policy has one class"
     amounts = np.abs(model.rewards[np.isfinite(model.rewards) & (model.rewards != 0)])
-    drowned = criterion in _LONG_RUN and amounts.max(initial=0) > 1e7 * amounts.min(initial=np.inf)
+    # A huge penalty that some state cannot avoid drowns a gain, or one start's value, in rounding.
+    drowned = criterion in (*_LONG_RUN, "limits") and amounts.max(initial=0) > 1e7 * amounts.min(
+        initial=np.inf
+    )
     return "" if drowned and status is Status.PRECISION else "of an ordinary model"
 
 
