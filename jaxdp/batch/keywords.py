@@ -48,6 +48,11 @@ def check_keys(build: Build, keys: Iterable[str], static: Iterable[str] = ()) ->
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in [*names, *(split_key(key)[0] for key in static)]:
             if name not in parameters:
+                if not parameters:
+                    raise ValueError(
+                        f"the model's function takes no parameter, so not {name!r}; it must take "
+                        "even those that only solve or measure use"
+                    )
                 raise unknown_name("parameter", name, parameters)
     for name, parameter in parameters.items():
         starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

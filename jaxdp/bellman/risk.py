@@ -148,7 +148,9 @@ class _Completed(Form):
 def attach(risk: Risk, pairs: Pairs, facts: Facts, discount: Scalar) -> Attached:
     """For a risk other than the expectation."""
     if facts.is_faded:
-        raise ValueError("a risk needs one discount for all states and actions")
+        raise ValueError(
+            "a risk needs one discount for every step, which uneven durations do not give either"
+        )
     table = pairs.as_table()
     if table.form.ending() is not None:
         raise ValueError("a risk cannot weigh `ends`; lead those transitions to a terminal state")

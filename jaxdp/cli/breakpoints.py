@@ -58,7 +58,7 @@ def breakpoints(
     if name in question.fixed:
         raise ValueError(f"{name} is given by both --set and --along")
     mdp, other = question.model({name: low}), question.model({name: high})
-    start, legend = question.start_in(mdp), question.legend(question.solver.is_average(mdp))
+    start, legend = question.start_in(mdp), question.legend_of(mdp)
     labels = ([*model.states.values(), model.actions] for model in (mdp, other))
     if not all(map(np.array_equal, *labels, strict=True)):
         raise ValueError(

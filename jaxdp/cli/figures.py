@@ -41,7 +41,7 @@ class Figures:
         self._shared_start = None if question.start else self._start_of_all_sizes(plan)
         # The rest describes the last model that was traced.
         self._start: State = ()
-        self._labels_are_traced = False
+        self._labels_are_traced = self.has_durations = False
         #: Whether `baseline_loss` is the worst state's, and not the start's.
         self.loss_is_worst = False
 
@@ -98,6 +98,7 @@ class Figures:
         question = self._question
         start, policy, fits = self._read_labels(mdp, keywords)
         self._start, self._labels_are_traced = start, is_traced(mdp.space)
+        self.has_durations = mdp.durations is not None
         nan_if_unfit = jnp.where(fits, 0, jnp.nan)
         figures = _at_start(mdp, solution, start)
         averages = long_run_averages(mdp, solution, start)

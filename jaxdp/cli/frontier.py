@@ -23,7 +23,7 @@ def frontier(
     solver = question.solver
     refuse({"--limit": solver.limit, **solver.unlike_limits()}, "does not go with frontier")
     mdp = question.model()
-    start, legend = question.start_in(mdp), question.legend(solver.is_average(mdp))
+    start, legend = question.start_in(mdp), question.legend_of(mdp)
     solver.check_discount(mdp)
     name = solver.metric_of(mdp, metric)
     curve = interruptibly(lambda: jaxdp.frontier(mdp, name, start, legend.average, tol=solver.tol))

@@ -123,10 +123,15 @@ class Question:
     def policy_from(self, path: Path, mdp: MDP) -> Int[np.ndarray, "*space"]:
         return read_policy(path, mdp, **self.files.reading(path))
 
-    def legend(self, average: bool) -> Legend:
-        problem, solver = self.problem, self.solver
+    def legend_of(self, mdp: MDP) -> Legend:
+        return self.legend(self.solver.is_average(mdp), mdp.durations is not None)
+
+    def legend(self, average: bool, durations: bool) -> Legend:
+        problem, solver, terms = self.problem, self.solver, self.problem.terms
+        if durations and solver.horizon is None:
+            terms = dataclasses.replace(terms, step="unit of time")
         return Legend(
-            problem.terms,
+            terms,
             problem.costs,
             average,
             solver.horizon,

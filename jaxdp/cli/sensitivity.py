@@ -22,7 +22,7 @@ def sensitivity(
     """Rank the parameters by their effect on the value of the start."""
     outputs.check_outputs(out, picture, *question.sources)
     mdp = question.model()
-    start, legend = question.start_in(mdp), question.legend(question.solver.is_average(mdp))
+    start, legend = question.start_in(mdp), question.legend_of(mdp)
     # Sizes that follow from the parameters cannot follow them once those are traced.
     question.fixed = keywords_for(question.build, question.fixed)
     question.fixed |= derived_sizes(question.build, question.fixed, {})

@@ -77,7 +77,7 @@ def solve(
     if initial_policy and solver.horizon is not None:
         raise ValueError("a finite horizon is solved backwards, so it takes no --initial-policy")
     mdp = question.model()
-    start, legend = question.start_in(mdp), question.legend(solver.is_average(mdp))
+    start, legend = question.start_in(mdp), question.legend_of(mdp)
     first = None if initial_policy is None else _read_first_policy(question, initial_policy, mdp)
     present = None if baseline is None else question.policy_from(baseline, mdp)
     allowed = np.asarray(mdp.allowed).reshape(*mdp.shape, -1) if uniform else None

@@ -78,7 +78,7 @@ def sweep(
         note(f"This shard is done; scenarios left for the others: {waiting:,}.")
         raise Exit(FAILED if (statuses > 0).any() else 0)
 
-    legend = question.legend("gain" in results)
+    legend = question.legend("gain" in results, figures.has_durations)
     found = result_columns(sweep, results, legend)
     table = whole_table(plan, results, found, {} if frame is None else frame.attrs["carried"])
     meanings = column_meanings(found, legend, section(build, "Metrics"), figures.loss_is_worst)

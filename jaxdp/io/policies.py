@@ -60,6 +60,8 @@ def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: boo
         >>> int(mdp.actions[jaxdp.io.read_policy("policy.csv", mdp)[20, 0]])
         5
     """
+    if not isinstance(mdp, MDP):
+        raise TypeError("write_policy takes one model, for its labels; of several, pass the first")
     policy = np.asarray(solution.policy)
     axes = ({"step": np.arange(len(policy))} if policy.ndim > len(mdp.shape) else {}) | mdp.states
     labels = np.meshgrid(*map(np.asarray, axes.values()), indexing="ij")

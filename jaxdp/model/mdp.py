@@ -227,6 +227,7 @@ class MDP(Record):
 
         Its values, gain and long-run figures are those of continuous time. Its steps are the
         ticks of a random clock that is faster than any pair, so many of them change nothing.
+        Its `rewards`, `metrics` and `discount` are a tick's, and `replace` does not change them.
 
         Args:
             rates: An array `[S, A, S]`, or a `Sparse` with rates for probabilities. A state's
@@ -426,6 +427,12 @@ class MDP(Record):
         replaceable = {"discount", "rewards", "metrics", "states", "actions", "terminal"}
         if others := changes.keys() - replaceable:
             raise ValueError(f"replace cannot change {others.pop()}; build a new MDP")
+        amounts = [x for x in ("discount", "rewards", "metrics") if changes.get(x) is not None]
+        if self.facts.is_uniformised and amounts:
+            raise ValueError(
+                f"this model holds its {amounts[0]} for a tick of its own clock, so replace cannot "
+                "change that; call from_rates again"
+            )
         if self.dtype.itemsize < working_dtype().itemsize:
             raise ValueError(
                 f"{precision.BUILT_IN_FLOAT32}; for a sweep, build it inside the function that is "
@@ -451,8 +458,6 @@ class MDP(Record):
                 lambda array: array.astype(mdp.dtype), (self.discount, self.durations)
             )
             return mdp._with(discount=discount, durations=durations)
-        if self.facts.is_uniformised and changes["discount"] is not None:
-            raise ValueError("this model is in continuous time; give from_rates a discount_rate")
         discount, facts = mdp._clock().discount(changes["discount"], self.durations)
         return mdp._with(discount=discount, facts=facts)
 

@@ -57,7 +57,7 @@ class Schedule:
         self.length = 0
         #: The first model. If `models` was traced, its arrays are only shapes.
         self.first: MDP = self.at(0) if self._program is None else self._program.code.outputs
-        arguments.check_model(self.first, needs_discount=needs_discount)
+        self._check(self.first)
 
     @property
     def is_constant(self) -> bool:
@@ -76,12 +76,19 @@ class Schedule:
             mdp = model_at(self._models, time)
             if time:
                 check_like(self.first, mdp, "the model")
-            arguments.check_model(mdp, needs_discount=self._needs_discount)
+            self._check(mdp)
         except ValueError as error:
             if self.is_constant:
                 raise
             raise ValueError(f"at step {time}: {error}") from error
         return mdp
+
+    def _check(self, mdp: MDP) -> None:
+        arguments.check_model(mdp, needs_discount=self._needs_discount)
+        if mdp.facts.is_uniformised and not self.is_constant:
+            raise ValueError(
+                "each model from rates has a clock of its own, so they cannot take turns"
+            )
 
     def scan(
         self, step: Step, carry: PyTree, given: PyTree = None, reverse: bool = False

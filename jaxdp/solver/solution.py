@@ -22,6 +22,10 @@ _UNPROVED_CHANCES = (
     "some chance cannot be proved to within rtol of itself, as episodes last too long for this "
     "precision; pass a larger rtol, or strict=False for the bounds that were proved"
 )
+_COMPOUNDING = (
+    "some discounts are 1 or more, and under some policy their products along the way do not fall "
+    "towards 0, or fall too slowly for that to be proved; lower them, or call solve_finite"
+)
 _IN_A_USERS_FORM = (
     "; in a Form of your own, a very small chance or a rounding like an FFT's has that effect too, "
     "which an array or a Sparse avoids"
@@ -232,6 +236,8 @@ def raise_on_failure(
         where, advice = "", _UNPROVED_CHANCES + more_digits
         if isinstance(mdp.pairs, Table) and holds_foreign(mdp.pairs.form):
             advice += _IN_A_USERS_FORM
+    if failure is Status.INVALID_DISCOUNT and mdp.facts.is_faded:
+        advice = _COMPOUNDING
     if failure is Status.INVALID_RISK and solution is not None:
         advice = getattr(solution.risk, "_advice", advice)
     if mdp.dtype != working_dtype():

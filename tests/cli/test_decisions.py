@@ -89,3 +89,9 @@ def test_the_worst_of_two_demands_follows_a_sweep():
 )
 def test_what_does_not_go_together(options, cause):
     assert cause in run(f"solve car-rental {SMALL} {options}", 2).stderr
+
+
+def test_a_model_from_rates_is_told_how_to_get_a_discount(folder):
+    model = "import jaxdp\ndef machine(): return jaxdp.MDP.from_rates([[[0, 1]], [[3, 0]]], [8, 0])"
+    (folder / "model.py").write_text(model)
+    assert "give from_rates a discount_rate" in run("solve model.py:machine --horizon 3", 2).stderr

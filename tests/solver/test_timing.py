@@ -74,7 +74,7 @@ def test_sargent_and_stachurskis_inventory_with_a_factor_above_one():
     solution = jaxdp.solve(mdp)
     assert solution.error_bound <= 1e-6
     assert solution.values[0, 0] == pytest.approx(7.107044, abs=2e-6)
-    with pytest.raises(SolveError, match=r"INVALID_DISCOUNT.*does not fall"):
+    with pytest.raises(SolveError, match=r"INVALID_DISCOUNT.*do not fall"):
         jaxdp.solve(mdp.replace(discount=1.04 * mdp.discount))
 
 
@@ -174,7 +174,10 @@ def test_bad_times_are_named_and_unused_ones_ignored():
         ),
         "neither a risk": lambda: jaxdp.solve(MDP.from_rates(P, R, 0.1), temperature=1.0),
         "discount_rate must be": lambda: MDP.from_rates(P, R, -0.1),
-        "give from_rates a discount_rate": lambda: MDP.from_rates(P, R).replace(discount=0.9),
+        "its discount for a tick": lambda: MDP.from_rates(P, R).replace(discount=0.9),
+        "its rewards for a tick": lambda: MDP.from_rates(P, R).replace(rewards=R),
+        "its metrics for a tick": lambda: MDP.from_rates(P, R).replace(metrics={"x": R}),
+        "clock of its own": lambda: jaxdp.solve_finite([MDP.from_rates(P, R, 0.1)] * 2),
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
