@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".venv"
 PROGRAMS = HOME / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(PROGRAMS / "python")
-EXTRAS = {"test": "[test]", "quick": "[test]", "lint": "[lint,test]", "benchmark": "[peers]"}
+EXTRAS = dict.fromkeys(["test", "quick", "lint"], "[lint,test]") | {"benchmark": "[peers]"}
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
 #: Tests that compile little: the rules on structure, validation, the methods and the readers.
 QUICK = [

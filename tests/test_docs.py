@@ -20,8 +20,8 @@ from jaxdp.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-#: Each of these compiles for half a minute or more.
-LONG = {"command-line", "decisions", "files", "goals"}
+#: Each of these compiles for ten seconds or more.
+LONG = {"command-line", "decisions", "files", "goals", "gradients", "sweeps"}
 SWITCH_ON_FLOAT64 = 'jax.config.update("jax_enable_x64", True)'
 
 

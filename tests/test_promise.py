@@ -10,7 +10,6 @@ SLICE = {
     "discounted sparse value float32": [],
     "discounted eliminating value float64": [2062],
     "total sparse default float64": [1026, 4105, 13255, 16465],
-    "total factored policy float32": [],
     "average dense default float64": [10691, 10941, 11546, 13016],
     "finite scipy default float32": [],
     "long_run sparse default float64": [160, 204, 288, 315],
@@ -23,6 +22,7 @@ SLICE = {
 }
 #: Each of these compiles for ten seconds or more.
 THOROUGH = {
+    "total factored policy float32": [],
     "soft table modified float64": [2786, 12590, 18684],
     "long_run factored default float32": [307, 348, 435],
     "must_end sparse ordered float64": [],

@@ -22,6 +22,7 @@ def test_awkward_names_integer_starts_and_any_scale(compilations):
     assert compilations == []
 
 
+@pytest.mark.thorough
 def test_losses_that_differ_only_in_a_derivative_rule():
     def first_step(slope):
         square = jax.custom_jvp(jnp.square)
@@ -71,6 +72,7 @@ def test_only_a_minimum_is_called_converged(name):
     assert least is None or result.loss == pytest.approx(least, abs=1e-9)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["maximum", "saddle on the way", "oblique saddle", "quartic"])
 def test_any_optimiser_leaves_a_saddle(name):
     result = fit_landscape(name, ADAM)

@@ -52,6 +52,7 @@ def test_a_step_pays_the_reward_of_its_own_transition(form):
         assert set(action) == ({1} if policy is not mixed else {0, 1, 2})
 
 
+@pytest.mark.thorough
 def test_frozen_lake_episodes_total_0_or_1():
     import gymnasium
 

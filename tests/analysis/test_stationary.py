@@ -50,6 +50,7 @@ def test_periodic_chains(states):
     np.testing.assert_allclose(found, oracles.limit_matrix(matrix)[0], atol=1e-10)
 
 
+@pytest.mark.thorough
 def test_several_closed_classes_need_a_start():
     mdp, limit = chain(two_classes(0.3)), oracles.limit_matrix(np.asarray(two_classes(0.3)))
     with pytest.raises(SolveError, match="pass start"):
@@ -109,6 +110,7 @@ def test_a_long_tail_in_float32_is_right_or_refused(float32):
         jaxdp.long_run(queue(3000, 0.3), 0)
 
 
+@pytest.mark.thorough
 def test_two_wells_in_float32_are_right_or_refused(float32):
     """Birth-death chains, whose shares follow from detailed balance."""
     rng, states, run = np.random.default_rng(0), np.arange(12), jax.jit(jaxdp.stationary)

@@ -122,6 +122,7 @@ def run(script, folder):
     return ended.returncode, (folder / "log").read_text(), ended.stderr
 
 
+@pytest.mark.thorough
 def test_a_script_ends_by_the_signal_and_loses_nothing(tmp_path):
     status, log, errors = run(UNCAUGHT, tmp_path)
     assert (status, log) == (-signal.SIGINT, "finally atexit")

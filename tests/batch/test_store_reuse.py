@@ -154,7 +154,7 @@ def test_a_callback_is_never_taken_on_trust(tmp_path):
     assert_refused(tmp_path, "value", build, **options)
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "solve",
     [

@@ -25,6 +25,7 @@ def test_a_chance():
     assert "From state 3: 0 (" in run("solve m.umb --goal init --avoid !goal --start 3").stdout
 
 
+@pytest.mark.thorough
 def test_a_total_in_both_directions():
     command = "solve m.umb --goal goal --reward time --start 0"
     assert "From state 0: 2 (" in run(f"{command} --min --out o.csv").stdout

@@ -217,6 +217,7 @@ def test_a_failed_write_spoils_nothing(tmp_path, monkeypatch):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["yesterday"]
 
 
+@pytest.mark.thorough
 def test_damaged_files_give_a_result_or_a_message(tmp_path):
     machine = io.read_transitions(saved(tmp_path, MACHINE))
     rental = car_rental(1, 1)

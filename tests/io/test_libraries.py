@@ -21,7 +21,7 @@ def environment(prefix, **options):
     return gymnasium.make(name, **options)
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("prefix", "options", "start_value", "method"),
     [

@@ -35,6 +35,7 @@ for make in [
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 def test_what_cannot_fit_a_memory_cap_is_refused_with_its_size(tmp_path):
     command = [sys.executable, "-c", CAPPED, tmp_path]

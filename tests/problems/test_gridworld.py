@@ -128,7 +128,7 @@ def test_reference_gambler(reference):
 SMALLEST_STAKES = [min(s % 25, -s % 25) or min(s, 100 - s) for s in range(1, 100)]
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["default", "policy"])
 def test_the_gambler_takes_the_smallest_best_stake(method):
     for p, stakes in {0.4: SMALLEST_STAKES, 0.25: SMALLEST_STAKES, 0.5: [1] * 99}.items():

@@ -106,13 +106,13 @@ def test_second_order_on_every_form(form):
 _PAIRS = list(zip(list(KINDS)[1:], ["recomputed", *forms.FORMS[:5], "factored"], strict=True))
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize(("kind", "form"), thorough_except(_PAIRS[1:], _PAIRS))
 def test_second_order_of_every_kind(kind, form):
     check(kind, form, second_order=True)
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("kind", "form"), [("hard", "table"), ("soft", "sparse"), ("stationary", "scipy")]
 )

@@ -100,6 +100,7 @@ def test_a_chain_whose_episodes_last_for_ages():
         jaxdp.q_values(slippery_ladder(100, 0.7), solution)
 
 
+@pytest.mark.thorough
 def test_dead_ends_are_worth_minus_infinity_and_the_rest_is_solved():
     mdp = deterministic([[1, 2], [1, 1]], [[-1, -5], [-1, -2]])
     solution = jaxdp.solve(mdp)

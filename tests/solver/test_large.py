@@ -11,7 +11,7 @@ from tests import oracles
 from tests.helpers import assert_certified
 
 
-@pytest.mark.mostly_thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize(("requests", "axis"), [(3, 0), (3, 1), (150, 0)])
 def test_a_long_factor_is_banded_if_it_is_narrow(requests, axis):
     lots = [(399, requests, requests), (24, 2, 3)][:: -1 if axis else 1]

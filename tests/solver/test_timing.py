@@ -126,6 +126,7 @@ def test_queue_admission_has_naors_threshold():
     assert solution.policy[: best + 1].tolist() == [1] * best + [0]
 
 
+@pytest.mark.thorough
 def test_service_rates_have_the_product_form():
     speeds, costs, lengths = np.array([0.5, 1.2, 3]), np.array([0, 1, 6]), np.arange(6)
     rates = queue(np.ones((6, 3)), np.tile(speeds, (6, 1)))
