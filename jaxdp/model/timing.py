@@ -50,7 +50,6 @@ class Clock(NamedTuple):
             return None, self.facts
         dtype, facts = self.facts.terms.dtype, self.facts
         array = self._shaped(given, "discount")
-        xp = jnp if is_traced((array, durations)) else np
         if not array.ndim:
             checked = arguments.as_discount(array, dtype)
             if durations is None or (not is_traced(array) and array == 1):
@@ -61,7 +60,7 @@ class Clock(NamedTuple):
             array = zero_invalid(array, valid) if is_traced(array) else np.where(valid, array, 0)
         if durations is not None:
             by_pair = array[:, None] if array.ndim == 1 else array
-            array = xp.power(by_pair if durations.ndim else array, durations)
+            array = _power(by_pair if durations.ndim else array, durations)
         return array.astype(dtype), facts
 
     def _shaped(self, given: Numbers, name: str) -> AnyArray:
@@ -89,6 +88,15 @@ class Clock(NamedTuple):
             where = f"{self.space.describe(state)}, action {self.actions.describe(action)}"
             raise ValueError(f"{where}: the {rule}, and finite")
         return self.facts
+
+
+def _power(discount: AnyArray, durations: AnyArray) -> AnyArray:
+    if is_traced(discount):
+        return jnp.power(discount, durations)
+    # Rounding the discount to float32 first would count once for each unit of time.
+    known = np.asarray(discount, np.float64)
+    xp = jnp if is_traced(durations) else np
+    return xp.exp(np.log(np.where(known > 0, known, 1)) * durations) * (known > 0)
 
 
 def with_one_discount(

@@ -182,3 +182,8 @@ def test_bad_times_are_named_and_unused_ones_ignored():
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_long_traced_durations_do_not_multiply_the_rounding_of_the_discount(float32):
+    discount = jax.jit(lambda x: MDP([[[1.0]]], [1.0], 0.99999, durations=x).discount)(10_000.0)
+    assert discount == pytest.approx(0.99999**10_000, abs=2e-7)
