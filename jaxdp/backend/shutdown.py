@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import gc
 import io
+import signal
 import sys
 import threading
 import time
@@ -37,7 +38,8 @@ def _abandon_work() -> None:
         # Programs that print or call back are awaited, as JAX itself does.
         jax.effects_barrier()
     if has_unfinished_threads():
-        sys.modules["_jaxdp_last_cleanup"] = _LastCleanup("_jaxdp_last_cleanup")
+        _put_first(_LastCleanup("_jaxdp_last_cleanup"))
+        _park_crashing_threads()
         _skip_static_destructors()
     elif client is not None and not _native_threads_rest_soon():
         _skip_static_destructors()
@@ -60,6 +62,14 @@ class _LastCleanup(types.ModuleType):
         flush_open_files()
 
 
+def _put_first(module: types.ModuleType) -> None:
+    """Modules are dropped in order, and a finaliser may import one, as `gzip`'s does."""
+    others = list(sys.modules)
+    sys.modules[module.__name__] = module
+    for name in others:
+        sys.modules[name] = sys.modules.pop(name)
+
+
 def flush_open_files() -> None:
     """Write out the buffer of every file that Python has open."""
     buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
@@ -67,6 +77,15 @@ def flush_open_files() -> None:
         if issubclass(type(thing), buffered):
             with contextlib.suppress(OSError, ValueError):
                 thing.flush()
+
+
+def _park_crashing_threads() -> None:
+    """A thread that waits for a JAX array checks for signals every so often. Once Python 3.15
+    finalises, jaxlib does so without a thread state, which is a segmentation fault, and would end
+    the process before its files are closed. Make such a thread sleep for good instead."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.signal(signal.SIGSEGV, libc.pause)
 
 
 def _skip_static_destructors() -> None:

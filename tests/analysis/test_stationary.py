@@ -104,10 +104,9 @@ def queue(states, up):
 
 
 @pytest.mark.thorough
-def test_a_long_tail_in_float32_is_right_or_refused(float32):
-    assert jaxdp.long_run(queue(100, 0.3), 0)["reward"] == pytest.approx(0.75, abs=1e-4)
-    with pytest.raises(SolveError, match="use float64"):
-        jaxdp.long_run(queue(3000, 0.3), 0)
+def test_a_long_tail_in_float32_is_right(float32):
+    for length in (100, 3000):
+        assert jaxdp.long_run(queue(length, 0.3), 0)["reward"] == pytest.approx(0.75, abs=1e-4)
 
 
 @pytest.mark.thorough

@@ -134,7 +134,6 @@ def test_a_script_that_catches_it_ends_with_its_own_status(tmp_path):
     assert run(CAUGHT, tmp_path)[:2] == (7, "caught atexit")
 
 
-@pytest.mark.thorough
 def test_a_sweep_abandons_a_long_variant_and_keeps_the_finished_one(tmp_path):
     assert run(SWEEP, tmp_path)[:2] == (0, "caught atexit")
     assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"whole"

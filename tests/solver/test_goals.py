@@ -152,8 +152,9 @@ def test_replace_adds_terminal_states():
 
 @pytest.mark.thorough
 def test_a_loose_tolerance_is_met_sooner():
-    mdp = ruin(30, 0.45, cost=1.0)
-    loose, tight = (jaxdp.solve(mdp, tol=tol) for tol in (1e-1, 1e-9))
+    # A smaller model is factorised, which gives all the digits at once.
+    mdp = ruin(200, 0.3, cost=1.0)
+    loose, tight = (jaxdp.solve(mdp, tol=tol) for tol in (1e-1, 1e-8))
     assert loose.steps < tight.steps
     assert ((loose.lower <= tight.values) & (tight.values <= loose.upper)).all()
 
