@@ -79,19 +79,22 @@ def flush_open_files() -> None:
                 thing.flush()
 
 
+def _linux_libc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
 def _park_crashing_threads() -> None:
     """A thread that waits for a JAX array checks for signals every so often. Once Python 3.15
     finalises, jaxlib does so without a thread state, which is a segmentation fault, and would end
     the process before its files are closed. Make such a thread sleep for good instead."""
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
+    if libc := _linux_libc():
         libc.signal(signal.SIGSEGV, libc.pause)
 
 
 def _skip_static_destructors() -> None:
     """After Python has finalised, C's `exit` would destroy XLA's static objects under the
     running threads, which crashes. Make it flush C's files and leave, with the same status."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+    if (libc := _linux_libc()) and hasattr(libc, "on_exit"):
         libc.on_exit(libc._exit, None)
         libc["__cxa_atexit"](libc.fflush, None, None)
 

@@ -129,9 +129,9 @@ class Solver:
         if mdp.discount is None:
             refuse({"--rtol": self.rtol, **self.risks()}, "needs a discount; give --discount")
         if mdp.discount is None and not self.is_average(mdp):
-            advice = "which is 1 for a plain sum" if self.horizon else "or --average"
             if mdp.facts.is_uniformised:
                 raise ValueError("this model has no discount; give from_rates a discount_rate")
+            advice = "which is 1 for a plain sum" if self.horizon else "or --average"
             raise ValueError(f"this model has no discount; give --discount, {advice}")
 
     def __call__(

@@ -61,7 +61,9 @@ def write_policy(path: Path | str, mdp: MDP, solution: "Solution", *, costs: boo
         5
     """
     if not isinstance(mdp, MDP):
-        raise TypeError("write_policy takes one model, for its labels; of several, pass the first")
+        raise TypeError(
+            "write_policy takes one model, whose labels and terminal states must be every step's"
+        )
     policy = np.asarray(solution.policy)
     axes = ({"step": np.arange(len(policy))} if policy.ndim > len(mdp.shape) else {}) | mdp.states
     labels = np.meshgrid(*map(np.asarray, axes.values()), indexing="ij")
