@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxdp.backend import is_traced, static
 from jaxdp.backend.arrays import nan_where, reduce_together, unit_roundoff
+from jaxdp.backend.batching import when
 from jaxdp.backend.convert import as_floats, brief
 from jaxdp.backend.shapes import ByState, Flag, Floats, Number, Scalar, Values
 from jaxdp.bellman.risk import Attached, BuiltIn
@@ -141,7 +142,6 @@ class _Level(NamedTuple):
 
     def next(self, form: Form, strength: Scalar, values: Values) -> _Level:
         depth, level = _depth(values.dtype), self.level
-        # A waiting row gives no chance, or one that underflows, to a state whose weight is cut.
         weights = jnp.exp(jnp.minimum(strength * (level - values), 2 * depth))
         total = form._expect_distinct(weights)
         served = self.waiting & (total >= math.exp(-depth) / 2)
@@ -149,6 +149,15 @@ class _Level(NamedTuple):
         found, waiting = jnp.where(served, found, self.found), self.waiting & ~served
 
         rate, fixed = lax.stop_gradient((strength, values))
+        # A waiting row gives a state whose weight was cut no chance, unless that is a product too
+        # small to be a number. Its share of the sum is then unknown.
+        cut = jnp.where(rate * (level - fixed) > 2 * depth, lax.stop_gradient(weights), 0)
+        unknown = when(
+            cut.any(),
+            lambda _: lax.stop_gradient(form)._expect_distinct(cut) > 0,
+            jnp.zeros_like(served),
+        )
+        found = nan_where(found, served & unknown)
         is_done = ~(rate * (fixed.max() - level) > depth) | ~waiting.any()
         if holds_foreign(form):
             rounding = (2 * form.terms + 6) * unit_roundoff(values.dtype) * _AGREEMENT

@@ -169,6 +169,20 @@ def test_a_form_that_rounds_like_an_fft_is_right_or_refused():
         jaxdp.solve(mdp, risk=Entropic(2.0))
 
 
+@pytest.mark.thorough
+def test_a_product_of_chances_that_underflows_is_not_ignored():
+    def value():
+        rare = np.array([[1, 1e-25], [0, 1]])
+        mdp = MDP(
+            jaxdp.Factored(np.arange(4)[:, None], [rare, rare]), np.zeros(4), 1, states=(2, 2)
+        )
+        return jaxdp.solve_finite(mdp, 1, [[0, 0], [0, -1000]], risk=Entropic(1.0)).values[0, 0, 0]
+
+    assert value() == pytest.approx(-1000 - np.log(1e-50))
+    with jax.enable_x64(False), pytest.raises(SolveError, match="float64"):
+        value()
+
+
 def test_bad_risks_are_named():
     mdp = MDP(P, R, 0.9)
     for message, call in {
